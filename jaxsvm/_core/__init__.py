@@ -1,0 +1,1 @@
+"""What every layer needs: pytrees, the two modes of execution, precision and the device."""

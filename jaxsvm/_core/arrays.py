@@ -1,0 +1,96 @@
+"""Pytrees, and array helpers that serve NumPy (eager calls) and JAX (traced calls) alike."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# A NumPy array in an eager call, a JAX array or tracer otherwise.
+Array: TypeAlias = Any
+T = TypeVar("T")
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """A field that is part of a pytree's structure, not one of its leaves."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a class an immutable dataclass that passes through JAX's transformations."""
+    plain_repr = cls.__repr__ is object.__repr__
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=plain_repr)(cls))
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if anything is traced, else NumPy, which compiles nothing and keeps float64."""
+    return jnp if is_traced(*trees) else np
+
+
+def is_float(array: Array) -> bool:
+    return bool(jnp.issubdtype(array.dtype if hasattr(array, "dtype") else type(array), jnp.floating))
+
+
+def bucket(size: int) -> int:
+    """The padded size for `size`, so that nearby sizes share one compilation.
+
+    Edges are 7·2^k, away from the round sizes that people choose. Large sizes get finer steps to save memory.
+    """
+    edge = 224
+    while edge < size:
+        edge *= 2
+    step = edge if edge < 100_000 else edge // 8
+    return max(-(-size // step), 1) * step
+
+
+def pad_to(array: Array, size: int, axis: int = 0, fill: Any = 0) -> Array:
+    missing = size - array.shape[axis]
+    if missing == 0:
+        return array
+    xp = np if isinstance(array, np.ndarray) else jnp
+    shape = list(array.shape)
+    shape[axis] = missing
+    return xp.concatenate([array, xp.full(shape, fill, array.dtype)], axis)
+
+
+def select(mask: Array, chosen: T, other: T) -> T:
+    """`where` over two pytrees; `mask` matches the leading axes of every leaf."""
+    xp = namespace(mask, chosen, other)
+    if xp is np and mask.all():
+        return chosen
+    return jax.tree.map(
+        lambda a, b: xp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b), chosen, other
+    )
+
+
+def first_that(cases: Iterable[tuple[int, Array]], default: int) -> Array:
+    """The code of the first case whose condition holds. `jnp.select` would break local float64 with an argmax."""
+    cases = list(cases)
+    xp, result = namespace(cases), np.int32(default)
+    for code, holds in reversed(cases):
+        result = xp.where(holds, np.int32(code), result)
+    return result
+
+
+def compact(mask: jax.Array, size: int | None = None) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The positions where `mask` holds (padded with 0 to `size`), their count, and each one's place in that list."""
+    size = size or len(mask)
+    place = jnp.cumsum(mask, dtype=jnp.int32) - 1
+    positions = jnp.zeros(size, jnp.int32).at[jnp.where(mask, place, size)].set(iota(len(mask)), mode="drop")
+    return positions, jnp.minimum(place[-1] + 1, size), jnp.maximum(place, 0)
+
+
+def iota(size: int) -> jax.Array:
+    return jax.lax.iota(jnp.int32, size)
+
+
+def zero_where(failed: Array, tree: T) -> T:
+    """Zero the float leaves of a failed fit, so that no NaN of theirs reaches a gradient."""
+    return jax.tree.map(lambda leaf: jnp.where(failed, 0, leaf) if is_float(leaf) else leaf, tree)

@@ -1,0 +1,91 @@
+"""Control flow that runs in Python on concrete values and in XLA on traced ones."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsvm._core import device
+from jaxsvm._core.arrays import Array, T, is_traced
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Run jitted functions now, even inside a caller's trace, with float64 available to this thread only."""
+    with jax.core.eval_context(), jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        with jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
+            yield
+
+
+def fetch(tree: T) -> T:
+    """Concrete results as NumPy arrays; traced ones as they are."""
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf), tree)
+
+
+def loop(going: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:
+    if is_traced(state):
+        return lax.while_loop(going, advance, state)
+    while going(state):
+        state = advance(state)
+    return state
+
+
+def when(needed: Array, update: Callable[[T], T], state: T) -> T:
+    """`update(state)` if needed. A loop of at most one trip: unlike `cond`, it costs nothing under vmap."""
+    if is_traced(needed):
+        return lax.while_loop(lambda s: s[0], lambda s: (jnp.zeros((), bool), update(s[1])), (needed, state))[1]
+    return update(state) if needed else state
+
+
+def over_problems(function: Callable[..., T], *batch: Any) -> T:
+    """Map over a leading axis: in turn on a CPU, where a finished problem then costs nothing; at once on a GPU."""
+    count = len(jax.tree.leaves(batch)[0])
+    if count == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], batch)))
+    width = device.lockstep_width(max(leaf[0].size for leaf in jax.tree.leaves(batch)))
+    return lax.map(lambda one: function(*one), batch, batch_size=min(width, count) if width > 1 else None)
+
+
+def sealed(function: Callable[..., T], problem_axis: bool = False) -> Callable[..., T]:
+    """Let `function` use float64 inside a caller's trace. It is not differentiable: wrap it in a `custom_jvp`.
+
+    Local float64 breaks when JAX batches it outside its context, so vmap traces `function` anew inside.
+    With `problem_axis`, the results and all arguments but the first lead with an axis of problems, which a
+    batch that shares the first argument joins.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def call(*args: Any) -> T:
+        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            return function(*args)
+
+    @call.def_vmap
+    def batched(size: int, is_batched: Any, *args: Any) -> tuple[T, Any]:
+        flags, structure = jax.tree.leaves(is_batched), jax.tree.structure(args)
+
+        if problem_axis and not any(jax.tree.leaves(is_batched[0])):
+
+            def join(flag: bool, leaf: Array) -> Array:
+                leaf = leaf if flag else jnp.broadcast_to(leaf, (size, *leaf.shape))
+                return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
+
+            joined = call(args[0], *jax.tree.map(join, tuple(is_batched[1:]), args[1:]))
+            result = jax.tree.map(lambda leaf: leaf.reshape(size, len(leaf) // size, *leaf.shape[1:]), joined)
+            return result, jax.tree.map(lambda _: True, result)
+
+        def mapped(*leaves: Any) -> T:
+            def one(*varying: Any) -> T:
+                rest = iter(varying)
+                merged = [next(rest) if flag else leaf for flag, leaf in zip(flags, leaves, strict=True)]
+                return function(*structure.unflatten(merged))
+
+            return over_problems(one, *(leaf for flag, leaf in zip(flags, leaves, strict=True) if flag))
+
+        result = sealed(mapped)(*jax.tree.leaves(args))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call

@@ -1,0 +1,1 @@
+"""Kernel blocks and tiled products. No other layer forms a kernel value."""

@@ -1,0 +1,159 @@
+"""The Gram matrix of the training rows, as the solver sees it: never formed unless keeping it pays."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import PartitionSpec
+
+from jaxsvm._core import device
+from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pytree, static
+from jaxsvm._core.precision import dot
+from jaxsvm._gram.product import Listed, Space, row_width
+from jaxsvm._gram.shards import ONE_DEVICE, Shards
+from jaxsvm._gram.sparse import SEGMENT, SparseRows
+from jaxsvm.kernels import Function, Linear, Precomputed
+
+STORED_ENTRY_COST = 0.3
+
+
+@pytree
+class Gram:
+    """`rows` is None for a precomputed kernel. Otherwise `stored`, if any, holds float32 values only."""
+
+    space: Space
+    rows: Any
+    stored: Array | None = None
+    shards: Shards = static(ONE_DEVICE)
+
+    @staticmethod
+    def of(space: Space, X: Any) -> "Gram":
+        """Concrete rows are padded to a bucket and moved to the device; traced and sharded ones stay as they are."""
+        if isinstance(space.kernel, Precomputed):
+            return Gram(space, None, X if isinstance(X, jax.Array) else device.upload(X, (bucket(len(X)),) * 2))
+        if isinstance(X, jax.Array):
+            shards = Shards.of(X)
+            return Gram(space, shards.adopt(X), shards=shards)
+        return Gram(space, upload_rows(X, bucket(X.shape[0])))
+
+    def __len__(self) -> int:
+        return len(self.stored if self.rows is None else self.rows)  # type: ignore[arg-type]
+
+    @property
+    def features(self) -> int:
+        """The numbers that a kernel value reads from each row."""
+        if self.rows is None:
+            return 1
+        return len(self.rows.values) * SEGMENT // len(self) if self.is_sparse else row_width(self.rows)
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.rows, SparseRows)
+
+    @property
+    def rank(self) -> float:
+        return np.inf if self.rows is None else self.space.kernel.rank(row_width(self.rows))
+
+    @property
+    def entry_cost(self) -> float:
+        if self.stored is not None:
+            return STORED_ENTRY_COST
+        return self.space.kernel.entry_cost(self.features * (10 if self.is_sparse else 1))
+
+    def product_cost(self, targets: Array, sources: Array) -> Array:
+        if isinstance(self.space.kernel, Linear) and not self.is_sparse:
+            return (targets + sources) * (2 + 0.3 * self.features)
+        return targets * self.entry_cost * sources
+
+    def _reads_stored(self, dtype: Any) -> bool:
+        return self.stored is not None and (self.rows is None or dtype == jnp.float32)
+
+    def block(self, a: Array, b: Array, dtype: Any) -> jax.Array:
+        """K[a][:, b]."""
+        if self._reads_stored(dtype):
+            return self.stored.at[a[:, None], b].get(mode="promise_in_bounds").astype(dtype)  # type: ignore[union-attr]
+        return self.space.block(*(self.space.prepare(self.rows, index, dtype) for index in (a, b)), dtype)
+
+    def columns(self, a: Array, b: Array, dtype: Any) -> jax.Array:
+        """`block` for a long `a`, a tile at a time."""
+        height = min(len(a), 896 if self.rows is None else self.space.tile_shape(self.rows, True)[0])
+        tiles = pad_to(a, -(-len(a) // height) * height).reshape(-1, height)
+        return lax.map(lambda tile: self.block(tile, b, dtype), tiles).reshape(-1, len(b))[: len(a)]
+
+    def specs(self) -> "Gram":
+        """How the fields are split over the devices."""
+        return Gram(PartitionSpec(), self.shards.split(0), None, self.shards)  # type: ignore[arg-type]
+
+    def gather(self, index: Array) -> tuple["Gram", Array]:
+        """A Gram matrix that holds the rows `index` on every device, and where they are in it."""
+        if not self.shards.mesh:
+            return self, index
+        return Gram(self.space, self.shards.take(self.rows, index)), iota(len(index))
+
+    def product(
+        self, targets: Listed, sources: Listed, coef: Array, dtype: Any, many: bool = True, of: "Gram | None" = None
+    ) -> jax.Array:
+        """K[targets][:, sources] @ coef. The sources may be rows `of` a gathered matrix."""
+        if not self._reads_stored(dtype):
+            shape = self.space.tile_shape(self.rows, many)
+            return self.space.product(
+                self.rows, targets, (self if of is None else of).rows, sources, coef, dtype, shape
+            )
+        width = min(len(coef), 256 if device.is_accelerator() else 16)
+        index, coef = (pad_to(v, -(-len(v) // width) * width) for v in (sources.index, coef))
+
+        def add(number: Array, total: Array) -> jax.Array:  # K is symmetric, and its rows are contiguous
+            chunk, weights = (lax.dynamic_slice_in_dim(v, number * width, width) for v in (index, coef))
+            weights = jnp.where(number * width + iota(width) < sources.count, weights.T, 0).astype(dtype)
+            return total + dot(weights, self.stored.at[chunk].get(mode="promise_in_bounds").astype(dtype)).T  # type: ignore[union-attr]
+
+        chunks = jnp.where(targets.count > 0, -(-jnp.int32(sources.count) // width), 0)
+        start = jnp.zeros((len(self), *coef.shape[1:]), coef.dtype)
+        return lax.fori_loop(jnp.int32(0), chunks, add, start)[targets.index]
+
+    def worth_storing(self, passes: float, spans: float) -> bool:
+        """Whether to keep the matrix, for work that would compute it `passes` times, each on a share `spans` of it."""
+        if self.stored is not None or self.is_sparse or self.shards.mesh:
+            return False
+        costly = any(isinstance(k, Function) for k in jax.tree.leaves(self.space, lambda k: isinstance(k, Function)))
+        saves = passes * (self.entry_cost - 3 * STORED_ENTRY_COST / spans) > self.entry_cost + 1
+        size = 4 * len(self) ** 2
+        return (costly or saves) and size <= 2**32 and device.has_room(size, share=0.3)
+
+    def with_stored(self) -> "Gram":
+        return dataclasses.replace(self, stored=_whole_matrix(self))
+
+
+@jax.jit
+def _whole_matrix(gram: Gram) -> jax.Array:
+    """Tiles on and above the diagonal are computed, and mirrored."""
+    size = len(gram)
+    side = min(size, 224 if size < 3584 else 448)
+    starts = np.minimum(np.arange(0, size, side), size - side).astype(np.int32)
+    row_starts, column_starts = (jnp.asarray(starts[v]) for v in np.triu_indices(len(starts)))
+
+    def fill(number: Array, matrix: Array) -> jax.Array:
+        i, j = row_starts[number], column_starts[number]
+        tile = gram.block(i + iota(side), j + iota(side), jnp.float32)
+        return lax.dynamic_update_slice(lax.dynamic_update_slice(matrix, tile, (i, j)), tile.T, (j, i))
+
+    return lax.fori_loop(0, len(row_starts), fill, jnp.zeros((size, size), jnp.float32))
+
+
+@jax.jit
+def survey(gram: Gram) -> tuple[jax.Array, jax.Array]:
+    """Each row's k(x, x), and the size that its kernel values' rounding errors are relative to."""
+    if gram.rows is None:
+        diagonal = jnp.diagonal(gram.stored).astype(jnp.float64)  # type: ignore[arg-type]
+        return diagonal, jnp.abs(gram.stored).max(1).astype(jnp.float64)  # type: ignore[arg-type]
+    diagonal, rounding = gram.shards.map_rows(Space.survey, gram.space, gram.rows)
+    return diagonal, rounding * (1 + gram.features**0.5 / 16)
+
+
+def upload_rows(X: Any, size: int) -> Any:
+    if isinstance(X, np.ndarray):
+        return device.upload(X, (size, *X.shape[1:]))
+    return jax.device_put(SparseRows.of(X, size))

@@ -1,0 +1,127 @@
+"""Blocks of kernel values and tiled products with them, for dense or sparse rows."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsvm._core import device
+from jaxsvm._core.arrays import Array, iota, pad_to, pytree
+from jaxsvm._core.precision import dot
+from jaxsvm._gram.sparse import SparseRows, SparseTile
+from jaxsvm.kernels import Kernel, Linear
+
+
+class Listed(NamedTuple):
+    """The first `count` entries of `index`. Work is proportional to `count`, which may be traced."""
+
+    index: Array
+    count: Array
+
+
+@pytree
+class Space:
+    """A kernel, and a point near the data for those kernels that a shift does not change."""
+
+    kernel: Kernel
+    centre: Array | None
+
+    def prepare(self, rows: Any, index: Array, dtype: Any, valid: Array = True) -> Any:
+        if not isinstance(rows, SparseRows):
+            return self.kernel.prepare(rows.at[index].get(mode="promise_in_bounds"), self.centre, dtype)
+        if self.kernel.has_dot_form:
+            return SparseTile(rows, index, valid, rows.squares[index].astype(dtype))
+        return self.kernel.prepare(rows.dense(index), None, dtype)
+
+    def block(self, a: Any, b: Any, dtype: Any) -> jax.Array:
+        if isinstance(a, SparseTile):
+            return self.kernel.of_dots(a.dots(b), a.squares[:, None], b.squares)
+        return self.kernel.block(a, b, careful=dtype == jnp.float64)
+
+    def survey(self, rows: Any) -> tuple[jax.Array, jax.Array]:
+        """Each row's k(x, x) and `Kernel.rounding`, in float64."""
+
+        def both(prepared: Any) -> tuple[jax.Array, jax.Array]:
+            return self.kernel.diagonal(prepared), self.kernel.rounding(prepared)
+
+        if isinstance(rows, SparseRows) and self.kernel.has_dot_form:  # only a row's length matters
+            return both(self.kernel.prepare(jnp.sqrt(rows.squares)[:, None], None, jnp.float64))
+        size = min(len(rows), max(8, 2**17 // row_width(rows)))
+        tiles = pad_to(iota(len(rows)), -(-len(rows) // size) * size).reshape(-1, size)
+        parts = lax.map(lambda index: both(self.prepare(rows, index, jnp.float64)), tiles)
+        return jax.tree.map(lambda part: part.ravel()[: len(rows)], parts)
+
+    def tile_shape(self, rows: Any, many_sources: bool) -> tuple[int, int]:
+        """Targets by sources. A CPU wants them in its cache, a GPU wants few launches."""
+        shape = (28672, 896) if device.is_accelerator() else (896, 448 if many_sources else 112)
+        if isinstance(rows, SparseRows) and self.kernel.has_dot_form:
+            return max(shape[0], 3584), 112
+        limit = max(8, 2**25 // row_width(rows))
+        return min(shape[0], limit), min(shape[1], limit)
+
+    def product(
+        self,
+        A: Any,
+        targets: Listed,
+        B: Any,
+        sources: Listed,
+        coef: Array,
+        dtype: Any,
+        shape: tuple[int, int],
+        skip: Array = 0,
+    ) -> jax.Array:
+        """out[i] = Σ_j k(A[targets[i]], B[sources[j]]) coef[j], with `coef` a vector or a matrix.
+
+        Kernel values have `dtype`; their sums over tiles have the dtype of `coef`. The sources start
+        after `skip` entries, and then need a tile's worth of padding behind them.
+        """
+        height, width = min(shape[0], len(targets.index)), min(shape[1], len(sources.index))
+        target_index = pad_to(targets.index, -(-len(targets.index) // height) * height)
+        source_index, coef = (pad_to(v, -(-len(v) // width) * width) for v in (sources.index, coef))
+        chunks = -(-jnp.int32(sources.count) // width)
+
+        def source_chunk(number: Array) -> tuple[Any, Array]:
+            index, weights = (lax.dynamic_slice_in_dim(v, skip + number * width, width) for v in (source_index, coef))
+            valid = number * width + iota(width) < sources.count
+            # Padding repeats a real row, whose kernel values are known to be finite.
+            prepared = self.prepare(B, jnp.where(valid, index, index[0]), dtype, valid)
+            return prepared, jnp.where(valid, weights.T, 0).T.astype(dtype)
+
+        def against_sources(a: Any) -> jax.Array:
+            def add(number: Array, total: Array) -> jax.Array:
+                b, weights = source_chunk(number)
+                return total + weigh(self.block(a, b, dtype), weights)
+
+            return lax.fori_loop(jnp.int32(0), chunks, add, jnp.zeros((height, *coef.shape[1:]), coef.dtype))
+
+        if isinstance(self.kernel, Linear) and not isinstance(B, SparseRows):  # the sources fold into one vector
+
+            def fold(number: Array, total: Array) -> jax.Array:
+                b, weights = source_chunk(number)
+                return total + dot(b.T, weights)
+
+            start = jnp.zeros((row_width(B), *coef.shape[1:]), coef.dtype)
+            folded = lax.fori_loop(jnp.int32(0), chunks, fold, start).astype(dtype)
+
+            def against_sources(a: Any) -> jax.Array:
+                return weigh(a, folded).astype(coef.dtype)
+
+        def fill(number: Array, out: Array) -> jax.Array:
+            index = lax.dynamic_slice_in_dim(target_index, number * height, height)
+            a = self.prepare(A, index, dtype, number * height + iota(height) < targets.count)
+            return lax.dynamic_update_slice_in_dim(out, against_sources(a), number * height, 0)
+
+        tiles = jnp.where(chunks > 0, -(-jnp.int32(targets.count) // height), 0)
+        out = lax.fori_loop(jnp.int32(0), tiles, fill, jnp.zeros((len(target_index), *coef.shape[1:]), coef.dtype))
+        return out[: len(targets.index)]
+
+
+def weigh(block: Array, weights: Array) -> jax.Array:
+    """`block @ weights`. For a vector, XLA fuses the multiply-and-sum into the kernel's own loop."""
+    return (block * weights).sum(1) if weights.ndim == 1 else dot(block, weights)
+
+
+def row_width(rows: Any) -> int:
+    return rows.width if isinstance(rows, SparseRows) else math.prod(rows.shape[1:])

@@ -1,0 +1,1 @@
+"""From what users hold to checked arrays, labels and kernels."""

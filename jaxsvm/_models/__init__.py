@@ -1,0 +1,1 @@
+"""Fitted machines: immutable pytrees that predict."""

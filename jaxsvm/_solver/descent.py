@@ -1,0 +1,238 @@
+"""Rounds of first-order descent: choose a block, solve it, update the gradients that still matter.
+
+It solves for the change from the driver's point, so its rounding is relative to that change.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import PartitionSpec
+
+from jaxsvm._core import device
+from jaxsvm._core.arrays import Array, compact, iota, namespace
+from jaxsvm._core.control import over_problems
+from jaxsvm._gram.matrix import Gram
+from jaxsvm._gram.product import Listed
+from jaxsvm._solver.gradient import gradient_steps
+from jaxsvm._solver.keys import maxima, ordered, unordered
+from jaxsvm._solver.pairs import Block, pair_steps
+from jaxsvm._solver.problem import of_group
+from jaxsvm._solver.projection import move_within
+from jaxsvm._solver.working_set import choose_block, side_scores
+
+import os
+
+ROUNDS_PER_SHRINK = int(os.environ.get("RPS", 4))
+SHRINK_DISTANCE = float(
+    os.environ.get("SD", 0.5)
+)  # a variable at a bound rests once its gradient is this many violations from moving it
+BLOCK_REDUCTION = float(
+    os.environ.get("BR", 0.1)
+)  # a block is solved to this share of the violation that it starts with
+PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
+HISTORY = 256
+
+
+class Plan(NamedTuple):
+    """The static choices of a descent."""
+
+    method: str
+    size: int
+    groups: int
+
+    @staticmethod
+    def choose(method: str, gram: Gram, problems: int, variables: int, groups: int) -> "Plan":
+        if method == "auto":
+            method = "gradient" if device.is_accelerator() and problems == 1 else "pairs"
+        if device.is_accelerator():
+            size = 3584 if method == "gradient" else 896
+        else:
+            size = int(os.environ.get("Q", 448))
+        return Plan(method, variables if variables <= size else size, groups)
+
+
+class Task(NamedTuple):
+    """One descent. Arrays over variables are (twins, m)."""
+
+    rows: Array
+    gradient: Array
+    lower: Array
+    upper: Array
+    group: Array
+    was_support: Array
+    goal: Array
+    steps: Array  # the most it may take
+    patience: Array  # work that it may spend whatever its progress
+    rescue_cost: Array  # the work that Newton steps would need, where that is known
+
+
+class Progress(NamedTuple):
+    change: Array
+    pull: Array  # K @ change, kept current on the rows of awake variables
+    awake: Array
+    kept: Array  # the free variables that stay for the next block, newest first
+    kept_count: Array
+    lowest: Array  # per group, of the gradients of the variables that can rise
+    highest: Array  # and of those that can fall
+    steps: Array
+    work: Array
+    bend: Array
+    running: Array
+    rounds: Array  # in this call
+    history: Array
+
+    @staticmethod
+    def start(task: Task, plan: Plan, lowest: Array, highest: Array, running: Array) -> "Progress":
+        xp, dtype, count = namespace(task), task.gradient.dtype, len(running)
+        zero, none = xp.zeros(count, dtype), xp.zeros(count, "int32")
+        return Progress(
+            xp.zeros_like(task.gradient),
+            xp.zeros(task.rows.shape, dtype),
+            task.lower < task.upper,
+            xp.zeros((count, plan.size // 2), "int32"),
+            none,
+            lowest.astype(dtype),
+            highest.astype(dtype),
+            none,
+            zero,
+            zero,
+            running,
+            none,
+            xp.zeros((count, HISTORY), dtype),
+        )
+
+
+def violation_of(lowest: Array, highest: Array, groups: int) -> Array:
+    """LIBSVM's measure: the gap of the most violating pair, or without groups the largest projected gradient."""
+    xp = namespace(lowest, highest)
+    return xp.maximum((highest - lowest if groups else xp.maximum(highest, -lowest)).max(-1), 0)
+
+
+@functools.partial(jax.jit, static_argnames="plan")
+def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: Plan) -> Progress:
+    """Go on until each problem is done, or has used `allowance` more work and the host wants a look."""
+
+    def local(gram: Gram, task: Task, progress: Progress, allowance: Array) -> Progress:
+        return over_problems(functools.partial(_descend, gram, plan, allowance), task, progress)
+
+    shards, same = gram.shards, PartitionSpec()
+    rows, variables = shards.split(1), shards.split(2)
+    task_specs = Task(rows, *[variables] * 5, *[same] * 4)  # type: ignore[arg-type]
+    progress_specs = Progress(variables, rows, variables, *[same] * 10)  # type: ignore[arg-type]
+    run = shards.run(local, (gram.specs(), task_specs, progress_specs, same), progress_specs)
+    return run(gram, task, progress, allowance)
+
+
+def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progress) -> Progress:
+    shards, size, groups = gram.shards, plan.size, plan.groups
+    dtype, (twins, m) = task.gradient.dtype, task.gradient.shape
+    start_gradient, lower, upper, group = (v.ravel() for v in (task.gradient, task.lower, task.upper, task.group))
+    variables, local_rows = twins * m, task.rows - shards.offset(m)
+    whole = size == variables and not shards.mesh
+    row_of = jnp.tile(task.rows, twins)
+    members = [group == g for g in range(groups)] if groups > 1 else [True]
+    live_rows = shards.sum((task.lower < task.upper).any(0).sum(dtype=dtype))
+
+    def gradient_of(state: Progress) -> jax.Array:
+        return start_gradient + jnp.tile(state.pull, twins)
+
+    def multipliers_of(state: Progress) -> jax.Array:
+        middle = (state.lowest + state.highest) / 2
+        return jnp.where(jnp.isfinite(middle), middle, 0)[:groups]
+
+    def violation(state: Progress) -> jax.Array:
+        return violation_of(state.lowest, state.highest, groups)
+
+    def round_(active: Listed, place: Array, state: Progress) -> Progress:
+        x, awake = state.change, state.awake
+        excess = gradient_of(state) - of_group(multipliers_of(state), group)
+        if whole:
+            chosen, goal = Listed(iota(size), jnp.int32(size)), task.goal
+        else:
+            new = shards.put(awake, state.kept, iota(size // 2) < state.kept_count, False)
+            scores = side_scores(excess, new & (x < upper), new & (x > lower), group, groups)
+            chosen = choose_block(scores, Listed(state.kept, state.kept_count), size, shards)
+            goal = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state))
+        real = iota(size) < chosen.count
+        index = jnp.where(real, chosen.index, chosen.index[0])
+
+        def of_block(vector: Array) -> jax.Array:
+            return vector if whole else shards.take(vector, index)
+
+        old = of_block(x)
+        low, high = (jnp.where(real, of_block(bound), old) for bound in (lower, upper))
+        sources, rows = gram.gather(of_block(row_of))
+        block = Block(
+            sources.block(rows, rows, dtype), of_block(excess), low - old, high - old, of_block(group), groups
+        )
+        steps, most = (pair_steps, 16 * size) if plan.method == "pairs" else (gradient_steps, 2048)
+        taken = steps(block, goal, jnp.minimum(most, task.steps - state.steps))
+        new_values = move_within(old, taken.change, low, high)
+        change = new_values - old
+
+        if whole:
+            x, moved = new_values, (change != 0).sum(dtype=jnp.int32)
+            added = (block.K[:m] * change).sum(1)
+            kept, kept_count = state.kept, state.kept_count
+        else:
+            x = shards.put(x, index, real, new_values)
+            order, moved, _ = compact(change != 0)
+            added = gram.product(active, Listed(rows[order], moved), change[order], dtype, many=False, of=sources)[
+                place
+            ]
+            order, kept_count, _ = compact((new_values > low) & (new_values < high), size // 2)
+            kept = index[order]
+        state = state._replace(change=x, pull=state.pull + added, kept=kept, kept_count=kept_count)
+
+        gradient = gradient_of(state)
+        can_rise, can_fall = awake & (x < upper), awake & (x > lower)
+        ends = [
+            maxima(
+                ordered(jnp.where(can_rise & member, -gradient, -jnp.inf)),
+                ordered(jnp.where(can_fall & member, gradient, -jnp.inf)),
+            )
+            for member in members
+        ]
+        ends = unordered(shards.max(jnp.array(ends)))
+        work = gram.product_cost(shards.sum(active.count).astype(dtype), moved.astype(dtype))
+        work += taken.count.astype(dtype) * (0.4 * size if plan.method == "pairs" else 0.02 * size**2)
+        state = state._replace(
+            lowest=-ends[:, 0],
+            highest=ends[:, 1],
+            steps=state.steps + taken.count,
+            work=state.work + work + (size**2 * gram.entry_cost + 2 * variables + 3e4),
+            bend=jnp.minimum(state.bend, taken.bend),
+            rounds=state.rounds + 1,
+        )
+        history = lax.dynamic_update_index_in_dim(state.history, violation(state), state.rounds - 1, 0)
+        # Sums of this precision resolve no smaller differences.
+        resolution = 4 * jnp.finfo(dtype).eps * jnp.abs(multipliers_of(state)).sum()
+        going = (violation(state) > jnp.maximum(task.goal, resolution)) & (moved > 0) & (state.steps < task.steps)
+        return state._replace(history=history, running=going)
+
+    def shrink_and_descend(state: Progress) -> Progress:
+        x = state.change
+        active, place = Listed(local_rows, jnp.int32(m)), iota(m)
+        if not whole:
+            excess = gradient_of(state) - of_group(multipliers_of(state), group)
+            far = SHRINK_DISTANCE * violation(state) * (1 if groups else 2)
+            state = state._replace(
+                awake=state.awake & ~((x <= lower) & (excess > far) | (x >= upper) & (excess < -far))
+            )
+            positions, count, place = compact(state.awake.reshape(twins, m).any(0))
+            active = Listed(local_rows[positions], count)
+        last = state.rounds + ROUNDS_PER_SHRINK
+        state = lax.while_loop(lambda s: s.running & (s.rounds < last), functools.partial(round_, active, place), state)
+        support = shards.sum((task.was_support.ravel() | (state.change != 0)).sum(dtype=dtype))
+        earned = jnp.minimum(PASSES_OF_PATIENCE * gram.product_cost(live_rows, support), task.rescue_cost)
+        return state._replace(running=state.running & (state.work < task.patience + earned))
+
+    def going(state: Progress) -> jax.Array:
+        return state.running & (state.work < start.work + allowance) & (state.rounds <= HISTORY - ROUNDS_PER_SHRINK)
+
+    flat = start._replace(change=start.change.ravel(), awake=start.awake.ravel(), rounds=jnp.int32(0))
+    end: Any = lax.while_loop(going, shrink_and_descend, flat)
+    return end._replace(change=end.change.reshape(twins, m), awake=end.awake.reshape(twins, m))

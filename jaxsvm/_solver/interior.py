@@ -1,0 +1,127 @@
+"""A primal-dual interior-point method in float64. Its step count does not depend on conditioning."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsvm._core.arrays import Array
+from jaxsvm._core.precision import dot
+from jaxsvm._solver.curvature import Dense, LowRank, cholesky_solver
+
+MOST_STEPS = 100
+FIXED = 1e100  # times the diagonal: a shift that holds a variable still
+
+
+class Subproblem(NamedTuple):
+    """Minimise ½xᵀKx + gradient·x over lower ≤ x ≤ upper, each group summing to 0."""
+
+    gradient: Array
+    lower: Array
+    upper: Array
+    group: Array
+    objective: Array  # of the whole problem at x = 0
+    unit: Array
+    goal: Array  # the violation wanted
+
+
+class _Point(NamedTuple):
+    slack: Array  # (2, n) to the lower and the upper bound
+    price: Array  # (2, n) their dual variables
+    multipliers: Array
+    damping: Array
+    gap: Array
+    size: Array
+    steps: Array
+
+
+def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running: Array) -> tuple[jax.Array, jax.Array]:
+    """The minimiser, exactly on the bounds that hold it, and the steps taken. Mehrotra's predictor and corrector."""
+    lower, upper = problem.lower, problem.upper
+    live = lower < upper
+    members = ((problem.group == jnp.arange(groups)[:, None]) & live).astype(float)
+    diagonal = K.diagonal()
+    diagonal += 1e-30 * diagonal.max() + 1e-200
+    outward = jnp.array([[1.0], [-1.0]])
+
+    def position(slack: Array) -> jax.Array:  # from the nearer bound, whose slack has the digits
+        return jnp.where(live, jnp.where(slack[0] < slack[1], lower + slack[0], upper - slack[1]), 0)
+
+    def residual(x: Array, multipliers: Array) -> jax.Array:
+        return problem.gradient + K.times(x) - dot(multipliers, members)
+
+    def newton(point: _Point, moving: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+        """Factorise once; the result gives the step for a force that also cancels the sums of x."""
+        shift = (point.price / point.slack).sum(0) + point.damping * diagonal
+        solve = K.solver(jnp.where(moving, shift, FIXED * diagonal.max()))
+        if groups == 0:
+            return lambda force, _: (moving * solve((moving * force)[:, None])[:, 0], point.multipliers)
+        responses = moving[:, None] * solve((moving * members).T)
+        coupling = dot(members, responses)
+        uncouple = cholesky_solver(coupling + jnp.diag(jnp.diagonal(coupling) == 0))
+
+        def direction(force: Array, x: Array) -> tuple[Array, Array]:
+            step = moving * solve((moving * force)[:, None])[:, 0]
+            correction = uncouple(-dot(members, x + step))
+            return step + dot(responses, correction), correction
+
+        return direction
+
+    def advance(point: _Point) -> _Point:
+        slack, price = point.slack, point.price
+        x, direction = position(slack), newton(point, live)
+        excess = residual(x, point.multipliers)
+
+        def attempt(number: Array, last: tuple[Array, ...]) -> tuple[Array, ...]:
+            slack_step, price_step, _, length = last
+            reached = (live * (slack + length * slack_step) * (price + length * price_step)).sum()
+            centre = (reached / point.gap) ** 3 * point.gap / (2 * live.sum())
+            target = jnp.where(number == 0, 0, centre - slack_step * price_step)
+            step, correction = direction((outward * target / slack).sum(0) - excess, x)
+            slack_step = outward * step
+            price_step = live * ((target - price * slack_step) / slack - price)
+            fastest = jnp.maximum(-slack_step / slack, -price_step / price).max()
+            return slack_step, price_step, correction, 1 / jnp.maximum(fastest / 0.995, 1)
+
+        slack_step, price_step, correction, length = lax.fori_loop(
+            0, 2, attempt, (slack, price, point.multipliers, 0.0)
+        )
+        slack, price = slack + length * slack_step, price + length * price_step
+        gap = (live * slack * price).sum()
+        size = jnp.abs(
+            problem.objective + (x * (problem.gradient + excess + dot(point.multipliers, members))).sum() / 2
+        )
+        moved = _Point(slack, price, point.multipliers + length * correction, point.damping, gap, size, point.steps + 1)
+        damped = point._replace(damping=30 * point.damping, steps=point.steps + 1)  # the factorisation failed
+        return jax.tree.map(lambda good, bad: jnp.where(jnp.isfinite(gap), good, bad), moved, damped)
+
+    def going(point: _Point) -> jax.Array:
+        wanted = jnp.clip(1e-8 * problem.goal / problem.unit, 1e-15, 1e-11)
+        return running & (point.gap > wanted * point.size) & (point.steps < MOST_STEPS) & (point.damping < 1e-6)
+
+    slack = jnp.where(live, jnp.stack([(upper - lower) / 2] * 2), 1)
+    excess = live * residual(position(slack), jnp.zeros(groups))
+    price = jnp.maximum(outward * excess, 0) + jnp.abs(excess).sum() / jnp.maximum(live.sum(), 1) + problem.unit
+    gap = (live * slack * price).sum()
+    end = lax.while_loop(
+        going, advance, _Point(slack, price, jnp.zeros(groups), K.stable_shift, gap, 0.0, jnp.int32(0))
+    )
+
+    # A variable goes to a bound whose price outweighs its slack, if it must or if the move is harmless.
+    typical = end.size / (problem.unit * jnp.maximum(live.sum(), 1)) + end.gap / problem.unit
+    nearer = jnp.stack([end.slack[0] < end.slack[1], end.slack[0] >= end.slack[1]])
+    held = nearer & (end.price * typical > end.slack * problem.unit)
+    held &= end.price > jnp.minimum(problem.goal / 16, end.slack * diagonal)
+    free = live & ~held.any(0)
+    direction = newton(end, free)
+
+    def polish(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, multipliers = state
+        step, correction = direction(-residual(x, multipliers), x)
+        usable = jnp.isfinite(step).all()
+        return jnp.where(usable, jnp.clip(x + step, lower, upper), x), multipliers + jnp.where(usable, correction, 0)
+
+    snapped = jnp.where(held[0], lower, jnp.where(held[1], upper, position(end.slack)))
+    return jnp.where(running, lax.fori_loop(0, 3, polish, (snapped, end.multipliers))[0], 0), end.steps

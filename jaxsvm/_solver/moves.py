@@ -1,0 +1,203 @@
+"""The ways to propose a better point: descent, and the two kinds of Newton step."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsvm._core import device
+from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, select
+from jaxsvm._core.control import fetch, loop, when
+from jaxsvm._gram.matrix import Gram
+from jaxsvm._solver import newton
+from jaxsvm._solver.certificate import Certificate, Scales
+from jaxsvm._solver.descent import Plan, Progress, Task, descend, violation_of
+from jaxsvm._solver.interior import Subproblem
+from jaxsvm._solver.problem import Problem, Settings, of_group
+from jaxsvm._solver.projection import move_within
+from jaxsvm._solver.watch import Watch, allowance
+
+START, DESCENT, LOW_RANK, BLOCKS = range(4)
+WHOLE_BLOCK = 1792  # up to this many variables, one Newton block holds them all
+LARGEST_BLOCK = 3584
+FLOAT32_BOUND = 1e30
+
+
+class Job(NamedTuple):
+    """What stays fixed while a batch of problems is solved."""
+
+    gram: Gram
+    problem: Problem
+    scales: Scales
+    settings: Settings
+    plan: Plan
+    watch: Watch
+    history: list[list[float]]
+
+    @property
+    def variables(self) -> int:
+        return int(self.problem.linear.shape[1])
+
+
+class State(NamedTuple):
+    beta: Array
+    pull: Array  # (P, m) K @ coef
+    error: Array  # (P, m) a bound on the rounding in `pull`
+    proof: Certificate
+    goal: Array  # the violation that the next move aims for
+    method: Array
+    streak: Array  # moves by this method in a row
+    cycle: Array  # times that descent has given way to Newton steps
+    wide: Array  # float32 has proved too coarse
+    spent: Array  # the work of the last descent
+    best: Array  # the lowest violation so far, in units
+    idle: Array  # moves since the last real progress
+    moves: Array
+    steps: Array
+    noise: Array  # the largest error seen in a float32 product; negative until one is measured
+    bend: Array
+    status: Array
+
+
+class Move(NamedTuple):
+    beta: Array
+    steps: Array
+    reached: Array  # it met its goal
+    work: Array
+    bend: Array
+
+
+def excess_of(job: Job, state: State) -> Array:
+    """The gradient above its group's multiplier."""
+    problem = job.problem
+    return problem.per_variable(state.pull) + problem.linear - of_group(state.proof.multipliers, problem.group)
+
+
+def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -> Move:
+    problem, proof, plan = job.problem, state.proof, job.plan
+    xp, count = namespace(job.gram, problem, state), len(running)
+    whole_cost = 0.2 * min(job.variables, WHOLE_BLOCK // 2) ** 3
+    bound = FLOAT32_BOUND if dtype == np.float32 else math.inf
+
+    def shaped(values: Array, dtype: Any = dtype) -> Array:
+        return values.astype(dtype).reshape(count, problem.twins, -1)
+
+    task = Task(
+        problem.rows,
+        shaped(excess_of(job, state)),
+        shaped(xp.maximum(problem.lower - state.beta, -bound)),
+        shaped(xp.minimum(problem.upper - state.beta, bound)),
+        shaped(problem.group, np.int32),
+        shaped(state.beta != 0, bool),
+        state.goal.astype(dtype),
+        (job.settings.max_iter - state.steps).astype(np.int32),
+        (max(5e7, whole_cost) * 2.0**state.cycle).astype(dtype),
+        (min(newton.low_rank_cost(job.variables, job.gram.rank), 1e20) * 2.0**state.cycle).astype(dtype),
+    )
+    centre = proof.multipliers if plan.groups else 0
+    progress = Progress.start(task, plan, proof.lowest - centre, proof.highest - centre, running)
+    slice_of_work = np.array(math.inf if xp is not np else allowance() / min(count, 4), dtype)
+
+    def advance(progress: Progress) -> Progress:
+        progress = descend(job.gram, task, progress, slice_of_work, plan)
+        if xp is np:
+            _record(job, state, progress)
+        return progress
+
+    progress = loop(lambda progress: fetch(progress.running).any(), advance, progress)
+    end = fetch(job.gram.shards.collect(progress))
+    change = end.change.reshape(count, -1)
+    reached = violation_of(end.lowest, end.highest, plan.groups) <= task.goal
+    beta = move_within(state.beta, change, problem.lower, problem.upper)
+    return select(running, Move(beta, end.steps, reached, *(v.astype(float) for v in (end.work, end.bend))), move)
+
+
+def _record(job: Job, state: State, progress: Progress) -> None:
+    histories, rounds = fetch((progress.history, progress.rounds))
+    for kept, history, count, unit in zip(job.history, histories, rounds, state.proof.unit, strict=True):
+        kept.extend((history[:count] / unit).tolist())
+    latest = np.array([kept[-1] if kept else 1.0 for kept in job.history])
+    job.watch.tick(np.nan_to_num(np.log(latest / 2) / np.log(job.settings.tol / 4)).clip(0, 1).sum(), id(job.history))
+
+
+def _subproblem(job: Job, state: State) -> Subproblem:
+    problem, proof = job.problem, state.proof
+    bounds = problem.lower - state.beta, problem.upper - state.beta
+    return Subproblem(excess_of(job, state), *bounds, problem.group, proof.objective, proof.hoped_unit, state.goal)
+
+
+def _newton_move(job: Job, state: State, running: Array, result: tuple[Array, Array], move: Move) -> Move:
+    change, steps = fetch(result)
+    beta = move_within(state.beta, change, job.problem.lower, job.problem.upper)
+    return select(running, move._replace(beta=beta, steps=steps, reached=running), move)
+
+
+def by_low_rank(job: Job, state: State, running: Array, move: Move) -> Move:
+    """Try ever larger factors, while one is cheap beside the descent that it would replace."""
+    problem, subproblem, gram = job.problem, _subproblem(job, state), job.gram
+    if is_traced(gram, state):  # each size is compiled whether or not it is needed
+        caps = [int(gram.rank) if gram.rank <= 512 else 128]
+    else:
+        budget = max(4 * state.spent.max(), 2e10 if gram.rank < math.inf else 0)
+        caps = [cap for cap in (64, 256, 1024) if cap == 64 or newton.low_rank_cost(job.variables, cap) <= budget]
+    for cap in caps:
+        if not device.has_room(40 * cap * problem.linear.size, share=0.5):
+            break
+
+        def attempt(move: Move, cap: int = cap) -> Move:
+            job.watch.tick()
+            pending = running & ~move.reached
+            factor, usable = newton.factorise(gram, problem.rows, job.scales.length**2, subproblem, pending, cap)
+            usable = fetch(usable)
+            return when(
+                usable.any(),
+                lambda move: _newton_move(
+                    job, state, usable, newton.on_factor(factor, subproblem, usable, problem.groups), move
+                ),
+                move,
+            )
+
+        move = when((running & ~move.reached).any(), attempt, move)
+    return move
+
+
+def block_size(job: Job, free: Array) -> int:
+    if job.variables <= WHOLE_BLOCK:
+        return job.variables
+    return (
+        WHOLE_BLOCK // 2
+        if is_traced(free)
+        else min(bucket(max(int(1.4 * free.max()), WHOLE_BLOCK // 2)), LARGEST_BLOCK)
+    )
+
+
+def count_free(problem: Problem, beta: Array) -> Array:
+    return ((beta > problem.lower) & (beta < problem.upper)).sum(-1)
+
+
+def by_block(job: Job, state: State, running: Array, move: Move) -> Move:
+    size = block_size(job, count_free(job.problem, state.beta) * running)
+    result = newton.on_block(
+        job.gram, job.problem.rows, _subproblem(job, state), running, state.moves, job.plan.groups, size
+    )
+    return _newton_move(job, state, running, result, move)
+
+
+def propose(job: Job, state: State, running: Array) -> Move:
+    """Each running problem's next point, by its own method."""
+    xp = namespace(job.gram, state)
+    zero = xp.zeros(len(running))
+    move = Move(state.beta, xp.zeros(len(running), np.int32), xp.zeros(len(running), bool), zero, zero)
+    descends = running & (state.method == DESCENT)
+    # Under a trace every branch is compiled, so float64 descent is left out where one Newton block does its job.
+    wide = state.wide & (xp is np or job.variables > WHOLE_BLOCK)
+    ways = [(descends & ~wide, lambda mask, move: by_descent(job, state, mask, np.float32, move))]
+    if xp is np or job.variables > WHOLE_BLOCK:
+        ways.append((descends & wide, lambda mask, move: by_descent(job, state, mask, np.float64, move)))
+    if job.variables > WHOLE_BLOCK:
+        ways.append((running & (state.method == LOW_RANK), lambda mask, move: by_low_rank(job, state, mask, move)))
+    ways.append((running & (state.method == BLOCKS), lambda mask, move: by_block(job, state, mask, move)))
+    for mask, way in ways:
+        move = when(mask.any(), jax.tree_util.Partial(way, mask), move)
+    return move

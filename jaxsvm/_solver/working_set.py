@@ -1,0 +1,46 @@
+"""Which variables a round works on."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsvm._core.arrays import Array, compact, iota, pad_to
+from jaxsvm._gram.product import Listed
+from jaxsvm._gram.shards import Shards
+from jaxsvm._solver.keys import index_mask, tagged, unordered
+
+LANES_PER_PICK = 2
+NONE = -1e30  # the score of a variable that is no candidate
+
+
+def choose_block(scores: Array, kept: Listed, size: int, shards: Shards) -> Listed:
+    """The best of each row of `scores` (sides, variables) in turn, as many as fit before the `kept` variables.
+
+    The variables are dealt into lanes and only each lane's best competes. That always finds the worst
+    violator, spreads the block over the data, and costs one vectorised pass instead of a sort.
+    """
+    sides, variables = scores.shape
+    picks = min(size // sides, variables)
+    lanes = min(LANES_PER_PICK * picks + 1, variables)  # odd, so that periodic labels reach every lane
+    depth = -(-variables // lanes)
+    dealt = pad_to(scores.astype(jnp.float32), depth * lanes, 1, NONE).reshape(sides, depth, lanes)
+    keys = tagged(dealt, 1)
+    best = keys.max(1)
+    index = (best & index_mask(depth)) * lanes + iota(lanes) + shards.offset(variables)
+    values, index = shards.best(unordered(best), index, picks)
+    places, count, _ = compact(values.T.ravel() > NONE / 2, size)
+    count = jnp.minimum(count, size - kept.count)
+    slot = iota(size)
+    block = jnp.where(slot < count, index.T.ravel()[places], kept.index[jnp.clip(slot - count, 0, len(kept.index) - 1)])
+    return Listed(block, count + kept.count)
+
+
+def side_scores(excess: Array, can_rise: Array, can_fall: Array, group: Array, groups: int) -> jax.Array:
+    """How much each variable wants to rise and to fall, per group. A variable competes on one side only.
+
+    `excess` is the gradient above its group's multiplier.
+    """
+    rises = can_rise & ((excess < 0) | ~can_fall)
+    members = [group == g for g in range(groups)] if groups > 1 else [True]
+    sides = [(rises, -excess), (can_fall & ~rises, excess)]
+    return jnp.stack([jnp.where(member & side, score, NONE) for member in members for side, score in sides])
