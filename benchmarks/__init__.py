@@ -1,0 +1,1 @@
+"""jaxsvm beside its peers. From the repository's root: python -m benchmarks --help."""
