@@ -158,6 +158,8 @@ def test_what_is_not_one_fitted_model_is_refused(path):
             jax.jit(write, static_argnums=1)(model, path)
         with pytest.raises(ValueError, match="scikit-learn estimator"):
             write(SVC(), path)
+        with pytest.raises(ValueError, match="cannot hold its preprocessing"):
+            write(jaxsvm.Preprocessed(np.sqrt, model), path)
         with pytest.raises(ValueError, match="model and then a path"):
             write(path, model)
     assert not path.exists()

@@ -80,6 +80,8 @@ def concrete(model: Any) -> Any:
     """One fitted model, on the host."""
     if type(model) not in MACHINES.values():
         hint = " Save a scikit-learn estimator with pickle or joblib." if hasattr(model, "get_params") else ""
+        if isinstance(getattr(model, "model", None), Model):
+            hint = " A file cannot hold its preprocessing: save its .model, and keep its .transform yourself."
         raise ValueError(f"Expected a fitted jaxsvm model and then a path, got {type(model).__name__}.{hint}")
     if is_traced(model):
         raise ValueError("A traced model has no values yet. Return it from the jitted function and save it outside.")
