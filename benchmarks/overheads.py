@@ -1,9 +1,11 @@
 """What jaxsvm costs beside the solver: imports, compilations, small calls, wrappers, memory, and its hot loop."""
 
 import argparse
+import compileall
 import functools
-import importlib
+import importlib.util
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,8 @@ def _against(seconds: float, base: float) -> str:
 
 
 def start() -> Iterator[Record]:
+    if (spec := importlib.util.find_spec("jaxsvm")) and spec.origin:
+        compileall.compile_dir(Path(spec.origin).parent, quiet=2)  # an installed package has its bytecode
     importlib.import_module("jax")
     took, jaxsvm = timed(lambda: importlib.import_module("jaxsvm"))
     yield {"`import jaxsvm` after `import jax`": _ms(took)}
