@@ -77,7 +77,7 @@ def test_column_names(kind):
             ours.KernelRidge,
             kernel_ridge.KernelRidge,
             {"kernelridge__alpha": [0.1, 10]},
-            {"backend": "loky", "idle_worker_timeout": 1},
+            {"backend": "loky", "idle_worker_timeout": 30},
         ),
     ],
     ids=["threads", "processes"],
