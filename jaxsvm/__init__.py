@@ -15,4 +15,8 @@ from jaxsvm._models.base import Model
 from jaxsvm._models.classifier import Classifier
 from jaxsvm._models.detector import Ball, OneClass
 from jaxsvm._models.regressor import Regressor
+from jaxsvm._search.result import Preprocessed, SweepResult
+from jaxsvm._search.sweep import sweep
+from jaxsvm._search.tune import Tuned, tune
 from jaxsvm._solver.report import ConvergenceWarning, Report, Status
+from jaxsvm._storage import export_libsvm, load, save

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxsvm._core.arrays import Array, is_traced, pytree, static
+from jaxsvm._core.control import anywhere
 from jaxsvm._core.precision import dot
 from jaxsvm._core.row_function import RowFunction
 
@@ -225,8 +226,8 @@ class RBF(Kernel):
 
         if not careful:
             return from_dots()
-        near = jnp.minimum(a_squares.max(), b_squares.max()) < DOT_FORM_LIMIT[a.dtype.name]
-        return lax.cond(near, from_dots, lambda: jnp.exp(-_distances(a, b, self.gamma, 2)))
+        far = jnp.minimum(a_squares.max(), b_squares.max()) > DOT_FORM_LIMIT[a.dtype.name]
+        return lax.cond(anywhere(far), lambda: jnp.exp(-_distances(a, b, self.gamma, 2)), from_dots)
 
     def diagonal(self, a: Any) -> jax.Array:
         return jnp.ones_like(a[1])

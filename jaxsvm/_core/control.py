@@ -41,6 +41,18 @@ def when(needed: Array, update: Callable[[T], T], state: T) -> T:
     return update(state) if needed else state
 
 
+@jax.custom_batching.custom_vmap
+def anywhere(flag: Array) -> jax.Array:
+    """`flag`; under vmap, whether it holds for any member.
+
+    A `cond` on it stays a branch, where a batched one would run both ways and could not be transposed.
+    """
+    return flag
+
+
+anywhere.def_vmap(lambda size, is_batched, flag: (anywhere(flag.any()), False))
+
+
 def over_problems(function: Callable[..., T], *batch: Any) -> T:
     """Map over a leading axis: in turn on a CPU, where a finished problem then costs nothing; at once on a GPU."""
     count = len(jax.tree.leaves(batch)[0])

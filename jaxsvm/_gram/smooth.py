@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsvm._core.arrays import Array, compact, iota, pad_to
+from jaxsvm._core.control import anywhere
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Space, weigh
 
@@ -42,7 +43,7 @@ def smooth_product(space: Space, A: Array, targets: Array, B: Array, sources: Ar
 
     @jax.checkpoint
     def tile(a: Array, listed: Array, b: Array, weights: Array) -> jax.Array:
-        return lax.cond(listed[0], lambda: times(a, b, jnp.where(listed, weights.T, 0).T), lambda: nothing)
+        return lax.cond(anywhere(listed[0]), lambda: times(a, b, jnp.where(listed, weights.T, 0).T), lambda: nothing)
 
     def all_sources(a: Array) -> jax.Array:
         chunks = source_listed, b_tiles, coef_tiles
@@ -50,7 +51,7 @@ def smooth_product(space: Space, A: Array, targets: Array, B: Array, sources: Ar
 
     @jax.checkpoint
     def strip(target: tuple[Array, Array]) -> jax.Array:
-        return lax.cond(target[0][0], all_sources, lambda _: nothing, target[1])
+        return lax.cond(anywhere(target[0][0]), all_sources, lambda _: nothing, target[1])
 
     out = lax.map(strip, (target_listed, a_tiles)).reshape(-1, *coef.shape[1:])
     return jnp.where(targets, out[place].T, 0).T

@@ -10,16 +10,20 @@ from jaxsvm._core.arrays import Array, is_traced, namespace
 from jaxsvm._core.precision import callers_float
 
 
+class Unsolvable(ValueError):
+    """Valid settings that have no solution on these rows. A sweep marks such a fit and goes on."""
+
+
 class Checks:
     def __init__(self) -> None:
         self.passed: Array = True
 
-    def require(self, holds: Array, message: str, about: Any = None) -> None:
+    def require(self, holds: Array, message: str, about: Any = None, error: type[ValueError] = ValueError) -> None:
         """Under `grad` alone, a test of the traced value `about` is concrete; it still must not raise."""
         if is_traced(holds, about):
             self.passed = self.passed & holds.all()
         elif not np.all(holds):
-            raise ValueError(message)
+            raise error(message)
 
     def number(self, name: str, value: Any, low: float, high: float = np.inf, ends: str = "()") -> Array:
         """One number between `low` and `high`; `ends` says in interval notation which of them are allowed."""

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace
 from jaxsvm._core.precision import Wide
-from jaxsvm._inputs.checks import one_of
+from jaxsvm._inputs.checks import Unsolvable, one_of
 from jaxsvm._inputs.kernel import named_kernel
 from jaxsvm._inputs.labels import Classes, class_totals, read_labels, weigh_classes
 from jaxsvm._machines.training import Options, Posed, Training, starting_point, train
@@ -111,7 +111,7 @@ def weigh_rows(training: Training, labels: tuple[Classes, Array], class_weight: 
     classes, codes = labels
     weights = weigh_classes(class_weight, classes, codes, training.weights, training.checks)
     present = class_totals(codes, weights, len(classes)) > 0
-    training.checks.require(present.sum() >= 2, "Only one class has rows with positive weight; a classifier needs two.")
+    training.checks.require(present.sum() >= 2, "Only one class has rows with positive weight; a classifier needs two.", weights, Unsolvable)
     return weights, present
 
 
@@ -174,7 +174,7 @@ def _check_nu(nu: Array, totals: np.ndarray, by_pairs: bool) -> None:
     largest = 2 * totals.min() / (totals.min() + totals.max() if by_pairs else totals.sum())
     if nu > largest * (1 + 1e-12):
         digits = 10.0 ** (3 - math.floor(math.log10(largest)))
-        raise ValueError(
+        raise Unsolvable(
             f"nu={nu:g} is infeasible: it is too large for the smallest class. The largest nu that works is "
             f"{math.floor(largest * digits + 1e-9) / digits:g}."
         )

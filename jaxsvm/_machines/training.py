@@ -186,3 +186,21 @@ def train(training: Training, posed: Posed[M], options: Options, progress: bool 
     if not training.traced:
         Report.of(solutions).announce(indefinite=any(solution.indefinite.any() for solution in solutions))
     return posed.finish(solutions)
+
+
+def train_together(training: Training, fits: list[Posed[M]], options: Options, watch: Watch) -> list[M]:
+    """Solve eager fits on the same Gram matrix, with all problems of one shape in one batch."""
+    batches: dict[Any, list[tuple[Problem, Array]]] = {}
+    for posed in fits:
+        for problem, start in zip(posed.problems, posed.starts, strict=True):
+            batches.setdefault(problem.kind, []).append((problem, start))
+    joined = [jax.tree.map(lambda *leaves: np.concatenate(leaves), *batch) for batch in batches.values()]
+    solved = solve(training.gram, [batch[0] for batch in joined], [batch[1] for batch in joined], *options, watch) if fits else []
+    remaining = dict(zip(batches, solved, strict=True))
+
+    def solution_of(problem: Problem) -> Solution:
+        batch, count = remaining[problem.kind], len(problem.rows)
+        remaining[problem.kind] = jax.tree.map(lambda leaf: leaf[count:], batch)
+        return jax.tree.map(lambda leaf: leaf[:count], batch)
+
+    return [posed.finish([solution_of(problem) for problem in posed.problems]) for posed in fits]

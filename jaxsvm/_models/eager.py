@@ -18,7 +18,7 @@ from jaxsvm._gram.product import Listed, Space
 from jaxsvm._gram.shards import Shards
 from jaxsvm._inputs.checks import on_host
 from jaxsvm._inputs.rows import Schema, is_sparse
-from jaxsvm._models.pairs import pairs_of
+from jaxsvm._models.pairs import join_segments
 
 SPARE_NUMBERS = 2**24  # the most padding worth holding, so that another fit's predict compiles nothing
 WIDEST_TILE = 896
@@ -59,6 +59,7 @@ class Resident:
             self.terms = jax.device_put(
                 (space, upload_rows(vectors[used], capacity), coef, ends.astype(np.int32), precise)
             )
+        self.least = 224 if capacity * width <= 2**15 else 8  # a small model gains nothing from a second size
         # A batch's rows and its values stay within a few tens of megabytes.
         largest = 229_376 if device.is_accelerator() else 14_336
         numbers = max(width, 4 * len(intercept))
@@ -71,7 +72,7 @@ class Resident:
         with eagerly():
             if shards.mesh:
                 return then(on_host(_sum_sharded(self.terms, X, self.diagonal_weight, shards)) + self.intercept)
-            height = min(self.batch, 8 if count <= 8 else 224 if count <= 224 else self.batch)
+            height = min(self.batch, self.least if count <= 8 else 224 if count <= 224 else self.batch)
             results, pending = [], None
             for first in range(0, count + height, height):  # one batch runs while the host finishes the last
                 rows = X[first : first + height] if count > height or first else X
@@ -94,15 +95,7 @@ class Resident:
     def _from_kernel_values(self, K: Any, diagonal: Array | None) -> np.ndarray:
         K = K[:, self.columns]
         sums = np.stack([K[:, a:b] @ self.coef[a:b] for a, b in zip(self.ends[:-1], self.ends[1:], strict=True)])
-        return _columns(sums) + self.intercept + (0 if diagonal is None else self.diagonal_weight * diagonal[:, None])
-
-
-def _columns(sums: Array) -> Array:
-    """From each class's sums (classes, rows, classes - 1) to each pair's; one segment is its own columns."""
-    if len(sums) == 1:
-        return sums[0]
-    earlier, later = pairs_of(len(sums))
-    return (sums[earlier, :, later - 1] + sums[later, :, earlier]).T
+        return join_segments(sums) + self.intercept + (0 if diagonal is None else self.diagonal_weight * diagonal[:, None])
 
 
 @functools.partial(jax.jit, static_argnames="diagonal_weight")
@@ -117,7 +110,7 @@ def _sum_terms(terms: Any, X: Any, count: Array, diagonal_weight: float) -> jax.
 
         return lax.map(of_segment, (ends[:-1], ends[1:]))
 
-    values = _columns(lax.cond(precise, lambda: sums(jnp.float64), lambda: sums(jnp.float32)))
+    values = join_segments(lax.cond(precise, lambda: sums(jnp.float64), lambda: sums(jnp.float32)))
     return values + diagonal_weight * space.survey(X)[0][:, None] if diagonal_weight else values
 
 

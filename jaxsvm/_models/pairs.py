@@ -11,7 +11,8 @@ from jaxsvm._core.precision import Wide
 @functools.cache
 def pairs_of(classes: int) -> tuple[np.ndarray, np.ndarray]:
     """The earlier and the later class of each pair. A pair's value is positive for the earlier."""
-    return np.triu_indices(classes, 1)
+    earlier, later = np.triu_indices(classes, 1)
+    return earlier.astype(np.int32), later.astype(np.int32)
 
 
 @functools.cache
@@ -30,6 +31,14 @@ def spread_over_pairs(coef: Wide, owner: Array) -> Wide:
     owner = xp.asarray(owner)[:, None]
     slot, member = xp.where(owner == earlier, later - 1, earlier), (owner == earlier) | (owner == later)
     return coef.map(lambda v: xp.where(member.T, xp.asarray(v)[np.arange(len(v))[:, None], slot].T, 0).T)
+
+
+def join_segments(sums: Array) -> Array:
+    """From each class's sums (classes, rows, classes - 1) to each pair's; one segment is its own columns."""
+    if len(sums) == 1:
+        return sums[0]
+    earlier, later = pairs_of(len(sums))
+    return (sums[earlier, :, later - 1] + sums[later, :, earlier]).T
 
 
 def votes(values: Array, present: Array) -> Array:

@@ -21,7 +21,7 @@ from jaxsvm._solver.keys import maxima, ordered, unordered
 from jaxsvm._solver.pairs import Block, pair_steps
 from jaxsvm._solver.problem import of_group
 from jaxsvm._solver.projection import move_within
-from jaxsvm._solver.working_set import choose_block, side_scores
+from jaxsvm._solver.working_set import choose_block, sampled, side_scores
 
 import os
 
@@ -50,7 +50,7 @@ class Plan(NamedTuple):
         if device.is_accelerator():
             size = 3584 if method == "gradient" else 896
         else:
-            size = int(os.environ.get("Q", 448))
+            size = int(os.environ.get("Q", 1792))
         return Plan(method, variables if variables <= size else size, groups)
 
 
@@ -64,6 +64,7 @@ class Task(NamedTuple):
     group: Array
     was_support: Array
     goal: Array
+    rough: Array  # above this violation, blocks are sampled
     steps: Array  # the most it may take
     patience: Array  # work that it may spend whatever its progress
     rescue_cost: Array  # the work that Newton steps would need, where that is known
@@ -120,7 +121,7 @@ def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: 
 
     shards, same = gram.shards, PartitionSpec()
     rows, variables = shards.split(1), shards.split(2)
-    task_specs = Task(rows, *[variables] * 5, *[same] * 4)  # type: ignore[arg-type]
+    task_specs = Task(rows, *[variables] * 5, *[same] * 5)  # type: ignore[arg-type]
     progress_specs = Progress(variables, rows, variables, *[same] * 10)  # type: ignore[arg-type]
     run = shards.run(local, (gram.specs(), task_specs, progress_specs, same), progress_specs)
     return run(gram, task, progress, allowance)
@@ -154,6 +155,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         else:
             new = shards.put(awake, state.kept, iota(size // 2) < state.kept_count, False)
             scores = side_scores(excess, new & (x < upper), new & (x > lower), group, groups)
+            scores = sampled(scores, jnp.where(violation(state) > task.rough, 0.499 * violation(state), 0), state.steps)
             chosen = choose_block(scores, Listed(state.kept, state.kept_count), size, shards)
             goal = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state))
         real = iota(size) < chosen.count

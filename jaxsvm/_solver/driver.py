@@ -73,6 +73,7 @@ def drive(
         error=rows,
         proof=blank,
         goal=AIM * settings.tol * problem.unit,
+        first_violation=zero,
         method=none + START,
         streak=none,
         cycle=none,
@@ -154,6 +155,7 @@ def _advance(job: Job, start: Array, floor: Array, old: State) -> State:
     new = new._replace(
         steps=old.steps + move.steps,
         moves=old.moves + 1,
+        first_violation=xp.where(starts, new.proof.violation, old.first_violation),
         idle=xp.where(progressed, 0, old.idle + 1).astype(np.int32),
         best=xp.minimum(old.best, merit),
         bend=xp.minimum(old.bend, move.bend),

@@ -22,6 +22,7 @@ START, DESCENT, LOW_RANK, BLOCKS = range(4)
 WHOLE_BLOCK = 1792  # up to this many variables, one Newton block holds them all
 LARGEST_BLOCK = 3584
 FLOAT32_BOUND = 1e30
+ROUGH = 0.5  # of the unit, or of half the first violation
 
 
 class Job(NamedTuple):
@@ -46,6 +47,7 @@ class State(NamedTuple):
     error: Array  # (P, m) a bound on the rounding in `pull`
     proof: Certificate
     goal: Array  # the violation that the next move aims for
+    first_violation: Array
     method: Array
     streak: Array  # moves by this method in a row
     cycle: Array  # times that descent has given way to Newton steps
@@ -91,6 +93,7 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
         shaped(problem.group, np.int32),
         shaped(state.beta != 0, bool),
         state.goal.astype(dtype),
+        (ROUGH * xp.maximum(proof.hoped_unit, state.first_violation / 2)).astype(dtype),
         (job.settings.max_iter - state.steps).astype(np.int32),
         (max(5e7, whole_cost) * 2.0**state.cycle).astype(dtype),
         (min(newton.low_rank_cost(job.variables, job.gram.rank), 1e20) * 2.0**state.cycle).astype(dtype),

@@ -11,6 +11,7 @@ from jaxsvm._core.control import over_problems
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._solver.curvature import Dense, LowRank, pivoted_cholesky
 from jaxsvm._solver.interior import Subproblem, interior_point
+from jaxsvm._solver.working_set import chances
 
 
 def low_rank_cost(variables: Array, rank: Array) -> Array:
@@ -66,10 +67,7 @@ def _sample(problem: Subproblem, seed: Array, size: int) -> jax.Array:
     Blocks of worst violators alone zigzag on a badly scaled problem, however exactly they are solved.
     """
     excess, can_rise, can_fall = problem.gradient / problem.unit, problem.upper > 0, problem.lower < 0
-    scrambled = (iota(len(excess)).astype(jnp.uint32) + 1) * (
-        jnp.uint32(2654435761) + 2 * 40503 * seed.astype(jnp.uint32)
-    )
-    chance = (scrambled ^ (scrambled >> 15)) * jnp.uint32(2246822519) / 2.0**32
+    chance = chances(len(excess), seed)
     near = -jnp.log(jnp.abs(excess) + 1e-30) - 100
     violates = (can_rise & (excess < 0)) | (can_fall & (excess > 0))
     shares = [

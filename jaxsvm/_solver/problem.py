@@ -55,6 +55,11 @@ class Problem:
     def groups(self) -> int:
         return int(self.total.shape[-1])
 
+    @property
+    def kind(self) -> tuple[Form, int, int, int]:
+        """Problems of one kind can share a batch."""
+        return self.form, self.twins, self.groups, self.rows.shape[-1]
+
     def per_variable(self, per_row: Array) -> Array:
         return per_row if self.twins == 1 else namespace(per_row).concatenate([per_row] * self.twins, -1)
 

@@ -1,5 +1,6 @@
 """How a fit ended, and the evidence."""
 
+import contextvars
 import enum
 import inspect
 import warnings
@@ -56,6 +57,10 @@ class ConvergenceWarning(UserWarning):
     >>> import warnings
     >>> warnings.simplefilter("error", jaxsvm.ConvergenceWarning)  # make such fits raise
     """
+
+
+# Adapters set a subclass, so that their own library's warning filters match too.
+WARNING_CATEGORY = contextvars.ContextVar("warning_category", default=ConvergenceWarning)
 
 
 @pytree
@@ -136,4 +141,4 @@ def warn(message: str) -> None:
     frame: FrameType | None = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, WARNING_CATEGORY.get(), stacklevel=level)

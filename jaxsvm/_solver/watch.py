@@ -45,6 +45,9 @@ class Watch:
             if self._bar is not None:
                 self._bar.update(min(sum(self._done.values()), self._total) - self._bar.n)
 
+    def advance(self, amount: float) -> None:
+        self.tick(self._done.get(None, 0) + amount)
+
     def stop(self) -> None:
         self._stopped = True
 

@@ -35,6 +35,20 @@ def choose_block(scores: Array, kept: Listed, size: int, shards: Shards) -> List
     return Listed(block, count + kept.count)
 
 
+def chances(count: int, seed: Array) -> jax.Array:
+    """Repeatable numbers that look uniform in [0, 1): a multiplicative hash, far cheaper than a generator."""
+    mixed = (iota(count).astype(jnp.uint32) + 1) * (jnp.uint32(2654435761) + 81006 * seed.astype(jnp.uint32))
+    return (((mixed ^ (mixed >> 15)) * jnp.uint32(2246822519)) >> 8).astype(jnp.int32).astype(jnp.float32) / 2**24
+
+
+def sampled(scores: Array, worst: Array, seed: Array) -> jax.Array:
+    """Mostly chance in place of rank, for all violators short of the `worst`.
+
+    Far from the optimum the worst violators resemble one another, and blocks of them zigzag.
+    """
+    return jnp.where((scores > 0) & (scores < worst), scores * chances(scores.shape[1], seed) ** 16, scores)
+
+
 def side_scores(excess: Array, can_rise: Array, can_fall: Array, group: Array, groups: int) -> jax.Array:
     """How much each variable wants to rise and to fall, per group. A variable competes on one side only.
 

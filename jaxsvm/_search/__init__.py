@@ -1,0 +1,1 @@
+"""Choosing settings by many fits: grids with cross-validation, and gradient descent."""
