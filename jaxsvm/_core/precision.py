@@ -29,6 +29,14 @@ def callers_float() -> Any:
     return jax.dtypes.canonicalize_dtype(float)
 
 
+def unshared(tree: Any) -> Any:
+    """New NumPy objects on the same memory.
+
+    JAX remembers the dtype that it gave a NumPy object in a trace, and would reuse it in the other precision.
+    """
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else np.asarray(leaf).view(), tree)
+
+
 def cast_floats(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype) if is_float(leaf) else leaf, tree)
 

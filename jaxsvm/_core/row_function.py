@@ -13,6 +13,8 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsvm._core.precision import unshared
+
 
 class RowFunction:
     """The program of `k(x, z)` in float32 and, where the function allows it, in float64."""
@@ -39,7 +41,10 @@ class RowFunction:
     def _add(self, precision: str) -> None:
         row = jax.ShapeDtypeStruct(self.shape, "int32" if self.dtype.kind == "i" else precision)
         with jax.enable_x64(precision == "float64"), jax.default_matmul_precision("highest"):
-            traced = jax.make_jaxpr(lambda x, z: jnp.asarray(self.source(x, z)))(row, row)
+            first = jax.make_jaxpr(lambda x, z: jnp.asarray(self.source(x, z)))(row, row)
+            # While a program holds a NumPy array, JAX remembers that array's precision. Hold copies instead.
+            copies = unshared(first.consts)
+            traced = jax.make_jaxpr(lambda x, z: jax.core.eval_jaxpr(first.jaxpr, copies, x, z)[0])(row, row)
         self.programs[precision], self.constants[precision] = traced.jaxpr, list(traced.consts)
 
     @classmethod

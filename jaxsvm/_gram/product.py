@@ -54,10 +54,15 @@ class Space:
         return jax.tree.map(lambda part: part.ravel()[: len(rows)], parts)
 
     def tile_shape(self, rows: Any, many_sources: bool) -> tuple[int, int]:
-        """Targets by sources. A CPU wants them in its cache, a GPU wants few launches."""
-        shape = (28672, 896) if device.is_accelerator() else (896, 448 if many_sources else 112)
+        """Targets by sources. A CPU wants them in its cache and little padding; a GPU wants few launches."""
+        if device.is_accelerator():
+            shape = 28672, 896
+        elif len(rows) <= 3584:
+            shape = 224, 128
+        else:  # wide rows cost more to gather, so each gathered tile should meet more partners
+            shape = 896 * (1 + (row_width(rows) > 256)), 128 * (1 + many_sources)
         if isinstance(rows, SparseRows) and self.kernel.has_dot_form:
-            return max(shape[0], 3584), 112
+            return max(shape[0], 3584), 128
         limit = max(8, 2**25 // row_width(rows))
         return min(shape[0], limit), min(shape[1], limit)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxsvm._core.arrays import iota, pad_to
+from jaxsvm._core.precision import unshared
 from jaxsvm._gram.matrix import upload_rows
 from jaxsvm._gram.product import Space
 from jaxsvm._gram.sparse import SparseRows
@@ -21,7 +22,7 @@ def whole_block(space: Space, X: Any, Z: Any, working: Any, dtype: Any) -> jax.A
 
         X, Z = (upload_rows(scipy.sparse.csr_array(rows), rows.shape[0]) for rows in (X, Z))
         working = np.float64  # sparse rows cannot be centred
-    return _whole_block(space, X, Z, np.dtype(working), np.dtype(dtype))
+    return _whole_block(*unshared((space, X, Z)), np.dtype(working), np.dtype(dtype))
 
 
 @functools.partial(jax.jit, static_argnames=("working", "dtype"))

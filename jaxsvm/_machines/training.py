@@ -11,7 +11,7 @@ import numpy as np
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, pad_to
 from jaxsvm._core.control import eagerly
-from jaxsvm._core.precision import Wide, callers_float, cast_floats
+from jaxsvm._core.precision import Wide, callers_float, cast_floats, unshared
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Space
 from jaxsvm._inputs.checks import Checks, one_of, whole_number
@@ -73,7 +73,7 @@ class Training:
             )
             device.require_room(size + BYTES_PER_VARIABLE * count, f"A fit of {count} rows of shape {schema.shape}")
         with eagerly():
-            return Training(rows, weights, Gram.of(space, rows), schema, checks, traced)
+            return Training(rows, weights, Gram.of(unshared(space), rows), schema, checks, traced)
 
     def problem(
         self,

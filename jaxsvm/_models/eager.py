@@ -13,6 +13,7 @@ from jax import lax
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, iota, pad_to
 from jaxsvm._core.control import eagerly
+from jaxsvm._core.precision import unshared
 from jaxsvm._gram.matrix import upload_rows
 from jaxsvm._gram.product import Listed, Space
 from jaxsvm._gram.shards import Shards
@@ -39,6 +40,7 @@ class Resident:
         schema: Schema,
         diagonal_weight: float,
     ) -> None:
+        space = unshared(space)
         self.intercept, self.diagonal_weight, self.is_sparse = intercept, diagonal_weight, is_sparse(vectors)
         used = np.flatnonzero(coef.any(1))
         ends = np.array([0, len(used)])
@@ -61,9 +63,9 @@ class Resident:
             )
         self.least = 224 if capacity * width <= 2**15 else 8  # a small model gains nothing from a second size
         # A batch's rows and its values stay within a few tens of megabytes.
-        largest = 229_376 if device.is_accelerator() else 14_336
+        largest = 229_376 if device.is_accelerator() else 3584
         numbers = max(width, 4 * len(intercept))
-        self.batch = min(largest, max(8, bucket((largest << 9) // numbers) // 2))
+        self.batch = min(largest, max(8, bucket((largest << 11) // numbers) // 2))
 
     def evaluate(self, X: Any, diagonal: Array | None, then: Callable[[Array], Array]) -> np.ndarray:
         if self.terms is None:
@@ -89,7 +91,7 @@ class Resident:
 
             rows = upload_rows(scipy.sparse.csr_array(rows), height)
         else:
-            rows = pad_to(rows.toarray() if is_sparse(rows) else rows, height)
+            rows = pad_to(rows.toarray() if is_sparse(rows) else rows, height).view()
         return _sum_terms(self.terms, rows, count, self.diagonal_weight)
 
     def _from_kernel_values(self, K: Any, diagonal: Array | None) -> np.ndarray:

@@ -1,13 +1,11 @@
 """A kernel matrix in float64 that can be multiplied with and, once shifted by a diagonal, solved with."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
 
 from jaxsvm._core.arrays import Array, iota
 from jaxsvm._core.precision import dot
@@ -17,12 +15,17 @@ Solver = Callable[[Array], Array]
 
 
 def cholesky_solver(matrix: Array) -> Solver:
-    return functools.partial(cho_solve, (lax.linalg.cholesky(matrix, symmetrize_input=False), True))
+    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+    def solve(columns: Array) -> jax.Array:
+        half = lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)
+        return lax.linalg.triangular_solve(lower, half, left_side=True, lower=True, transpose_a=True)
+
+    return solve
 
 
 class Dense(NamedTuple):
     K: Array
-    stable_shift = 2e-15  # of the diagonal: the least that a factorisation tolerates
 
     def diagonal(self) -> jax.Array:
         return jnp.abs(jnp.diagonal(self.K))
@@ -39,7 +42,6 @@ class LowRank(NamedTuple):
     """K = factor @ factor.T."""
 
     factor: Array
-    stable_shift = 1e-13
 
     def diagonal(self) -> jax.Array:
         return (self.factor**2).sum(1)

@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, compact, iota, namespace
+from jaxsvm._core.arrays import Array, bucket, compact, iota, namespace
 from jaxsvm._core.control import over_problems
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
@@ -50,7 +50,8 @@ class Plan(NamedTuple):
         if device.is_accelerator():
             size = 3584 if method == "gradient" else 896
         else:
-            size = int(os.environ.get("Q", 1792))
+            size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else 1792) if variables > 896 else 896
+            size = int(os.environ.get("Q", 0)) or size
         return Plan(method, variables if variables <= size else size, groups)
 
 
@@ -230,7 +231,9 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         state = lax.while_loop(lambda s: s.running & (s.rounds < last), functools.partial(round_, active, place), state)
         support = shards.sum((task.was_support.ravel() | (state.change != 0)).sum(dtype=dtype))
         earned = jnp.minimum(PASSES_OF_PATIENCE * gram.product_cost(live_rows, support), task.rescue_cost)
-        return state._replace(running=state.running & (state.work < task.patience + earned))
+        # A stalled descent stays far from the optimum; one that got near has earned more time.
+        trust = jnp.where(violation(state) < task.rough / 5, 10, 1)
+        return state._replace(running=state.running & (state.work < trust * (task.patience + earned)))
 
     def going(state: Progress) -> jax.Array:
         return state.running & (state.work < start.work + allowance) & (state.rounds <= HISTORY - ROUNDS_PER_SHRINK)

@@ -36,6 +36,8 @@ from jaxsvm._solver.report import FIRST_FAILURE, RUNNING, Status
 from jaxsvm._solver.watch import Watch
 
 AIM = 0.7  # of the tolerance; the rest is room for rounding
+FLAT = 0.05
+MOST_CYCLES = 4  # where Newton steps have seen the whole problem, or float64 is the limit
 MOST_MOVES = 1000
 MOST_IDLE_MOVES = 12
 LONGEST_STREAK = 30
@@ -178,7 +180,9 @@ def _refresh(job: Job, old: State, beta: Array, move: Move, running: Array) -> S
     pull = old.pull + pull_on(job.gram, problem.rows, live, change, precise, job.watch)
     error = old.error + scales.error(change, precise)
     state = old._replace(beta=beta, pull=pull, error=error)
-    loose = live & (error > 0.1 * old.goal[:, None])
+    # Decision values that differ by little more than their rounding would be classified by chance.
+    flat = ~(error.max(-1) <= FLAT * _spread(pull, live))
+    loose = live & ((error > 0.1 * old.goal[:, None]) | flat[:, None])
 
     def recompute(state: State) -> State:
         gradient = problem.per_variable(pull) + problem.linear
@@ -186,8 +190,10 @@ def _refresh(job: Job, old: State, beta: Array, move: Move, running: Array) -> S
         excess, width = gradient - of_group(multipliers, problem.group), problem.per_variable(error) + old.goal[:, None]
         matters = ~(((beta <= problem.lower) & (excess > width)) | ((beta >= problem.upper) & (excess < -width)))
         # Newton steps come next after a descent that fell short, and they rely on every row.
-        all_rows = ((old.method != START) & ~move.reached) | precise
+        all_rows = ((old.method != START) & ~move.reached) | precise | flat
         far_off = (old.method == START) & (violation_of(lowest, highest, problem.groups) > 100 * error.max(-1))
+        # Errors this large would also show in the objective.
+        matters |= (beta != 0) & (old.noise > 2e-4 * old.proof.unit)[:, None]
         exact = xp.ones(len(beta), bool)
         least = scales.error(coef, exact)
         doubtful = loose & (error > 4 * least) & (problem.per_row(matters) | all_rows[:, None]) & ~far_off[:, None]
@@ -200,6 +206,11 @@ def _refresh(job: Job, old: State, beta: Array, move: Move, running: Array) -> S
         )
 
     return when(loose.any(), recompute, state)
+
+
+def _spread(pull: Array, live: Array) -> Array:
+    xp = namespace(pull, live)
+    return xp.where(live, pull, -xp.inf).max(-1) - xp.where(live, pull, xp.inf).min(-1)
 
 
 def _next_goal(job: Job, state: State, starts: Array) -> Array:
@@ -219,7 +230,7 @@ def _next_method(job: Job, state: State, move: Move, accepted: Array) -> State:
     # float32 is too coarse if it went uphill, or its rounding is no small part of what is left to do.
     coarse = descends & (~accepted | (state.noise > 0.1 * state.proof.unit) | (move.reached & ~healthy))
     free = count_free(job.problem, state.beta)
-    rounds = xp.where(free < block_size(job, free), LONGEST_STREAK, xp.minimum(state.cycle - 1, 4))
+    rounds = xp.where(free < block_size(job, state), LONGEST_STREAK, xp.minimum(state.cycle - 1, 4))
     stays = (method == BLOCKS) & accepted & (state.idle < 2) & (state.streak + 1 < rounds)
     following = first_that(
         [
@@ -251,6 +262,8 @@ def _status(job: Job, state: State, floor: Array) -> Array:
     doubt = (abs(job.problem.per_row(state.beta)) * state.error).sum(-1)
     blurred = proof.worst_violation - proof.violation > (1 - AIM) * tol * proof.unit
     exhausted = (state.idle >= MOST_IDLE_MOVES) | (state.moves >= MOST_MOVES)
+    solved_whole = (job.variables <= WHOLE_BLOCK) & ~_is_indefinite(job, state)
+    exhausted |= (solved_whole | blurred) & (state.cycle > MOST_CYCLES)
     endings = {
         Status.OVERFLOW: ~xp.isfinite(proof.objective),
         Status.INSEPARABLE: proof.objective + doubt < floor,
@@ -272,7 +285,8 @@ def _conclude(job: Job, state: State, diagonal: Array) -> Solution:
 
     bound32, bound64 = (job.scales.error(coef, xp.full(len(beta), precise)).max(-1) for precise in (False, True))
     noise = xp.where((state.noise < 0) | (state.cycle > 0), bound32 / 4, xp.minimum(bound32, state.noise))
-    precise = state.wide | (noise > tolerance)
+    live = problem.per_row(problem.lower < problem.upper)
+    precise = state.wide | (noise > xp.minimum(tolerance, FLAT * abs(_spread(state.pull, live)) / 4))
     # Rows on an enclosing boundary stay inside it, whichever way a prediction rounds.
     rounding = xp.where(precise, 16 * bound64, xp.minimum(bound32, 4 * noise))
     leeway = (rounding + proof.worst_violation - proof.violation + 0.01 * tolerance)[:, None] if form.encloses else 0
@@ -289,7 +303,6 @@ def _conclude(job: Job, state: State, diagonal: Array) -> Solution:
     if form.encloses:
         at_highest &= counted(at_lowest) == 0
     ends = at_lowest / xp.maximum(counted(at_lowest), 1) + at_highest / xp.maximum(counted(at_highest), 1)
-    live = problem.per_row(problem.lower < problem.upper)
     indefinite = _is_indefinite(job, state, xp.where(live, diagonal[problem.rows], 0).min(-1))
     history = np.full((len(beta), max(map(len, job.history))), np.nan, np.float32)
     for row, kept in zip(history, job.history, strict=True):

@@ -8,10 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsvm._core.arrays import Array
-from jaxsvm._core.precision import dot
+from jaxsvm._core.precision import ROUNDOFF64, dot
+from jaxsvm._solver.certificate import norm
 from jaxsvm._solver.curvature import Dense, LowRank, cholesky_solver
+from jaxsvm._solver.projection import restore_sums
 
-MOST_STEPS = 100
+MOST_STEPS = 80
+DAMPING = 1e-13  # of the diagonal: keeps rounding in the gradient from becoming a step where K is singular
 FIXED = 1e100  # times the diagonal: a shift that holds a variable still
 
 
@@ -22,6 +25,7 @@ class Subproblem(NamedTuple):
     lower: Array
     upper: Array
     group: Array
+    beta: Array  # the point that x is the change from
     objective: Array  # of the whole problem at x = 0
     unit: Array
     goal: Array  # the violation wanted
@@ -33,7 +37,8 @@ class _Point(NamedTuple):
     multipliers: Array
     damping: Array
     gap: Array
-    size: Array
+    size: Array  # of the objective
+    noise: Array  # the gap below which rounding takes over
     steps: Array
 
 
@@ -44,6 +49,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
     members = ((problem.group == jnp.arange(groups)[:, None]) & live).astype(float)
     diagonal = K.diagonal()
     diagonal += 1e-30 * diagonal.max() + 1e-200
+    lengths = jnp.sqrt(diagonal)
     outward = jnp.array([[1.0], [-1.0]])
 
     def position(slack: Array) -> jax.Array:  # from the nearer bound, whose slack has the digits
@@ -64,7 +70,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
 
         def direction(force: Array, x: Array) -> tuple[Array, Array]:
             step = moving * solve((moving * force)[:, None])[:, 0]
-            correction = uncouple(-dot(members, x + step))
+            correction = uncouple(-dot(members, x + step)[:, None])[:, 0]
             return step + dot(responses, correction), correction
 
         return direction
@@ -93,20 +99,23 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
         size = jnp.abs(
             problem.objective + (x * (problem.gradient + excess + dot(point.multipliers, members))).sum() / 2
         )
-        moved = _Point(slack, price, point.multipliers + length * correction, point.damping, gap, size, point.steps + 1)
+        noise = ROUNDOFF64 * norm((x + problem.beta) * lengths) * (jnp.abs(x + problem.beta) * lengths).sum()
+        multipliers = point.multipliers + length * correction
+        moved = _Point(slack, price, multipliers, point.damping, gap, size, noise, point.steps + 1)
         damped = point._replace(damping=30 * point.damping, steps=point.steps + 1)  # the factorisation failed
         return jax.tree.map(lambda good, bad: jnp.where(jnp.isfinite(gap), good, bad), moved, damped)
 
     def going(point: _Point) -> jax.Array:
         wanted = jnp.clip(1e-8 * problem.goal / problem.unit, 1e-15, 1e-11)
-        return running & (point.gap > wanted * point.size) & (point.steps < MOST_STEPS) & (point.damping < 1e-6)
+        unsolved = point.gap > jnp.maximum(wanted * point.size, point.noise / 10)
+        return running & unsolved & (point.steps < MOST_STEPS) & (point.damping < 1e-6)
 
     slack = jnp.where(live, jnp.stack([(upper - lower) / 2] * 2), 1)
     excess = live * residual(position(slack), jnp.zeros(groups))
     price = jnp.maximum(outward * excess, 0) + jnp.abs(excess).sum() / jnp.maximum(live.sum(), 1) + problem.unit
     gap = (live * slack * price).sum()
     end = lax.while_loop(
-        going, advance, _Point(slack, price, jnp.zeros(groups), K.stable_shift, gap, 0.0, jnp.int32(0))
+        going, advance, _Point(slack, price, jnp.zeros(groups), DAMPING, gap, 0.0, 0.0, jnp.int32(0))
     )
 
     # A variable goes to a bound whose price outweighs its slack, if it must or if the move is harmless.
@@ -120,8 +129,20 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
     def polish(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         x, multipliers = state
         step, correction = direction(-residual(x, multipliers), x)
+        # Clipping would spoil the stiff directions that the step balances, so it is shortened instead.
+        room = jnp.where(step > 0, upper - x, x - lower)
+        length = jnp.minimum(jnp.where(step != 0, room / jnp.abs(step), 1).min(), 1)
         usable = jnp.isfinite(step).all()
-        return jnp.where(usable, jnp.clip(x + step, lower, upper), x), multipliers + jnp.where(usable, correction, 0)
+        moved = jnp.clip(x + length * step, lower, upper)
+        return jnp.where(usable, moved, x), multipliers + jnp.where(usable, length * correction, 0)
 
-    snapped = jnp.where(held[0], lower, jnp.where(held[1], upper, position(end.slack)))
-    return jnp.where(running, lax.fori_loop(0, 3, polish, (snapped, end.multipliers))[0], 0), end.steps
+    def value(x: Array) -> jax.Array:
+        x = restore_sums(x, lower, upper, problem.group, jnp.zeros(groups))
+        return (x * (problem.gradient + K.times(x) / 2)).sum()
+
+    inside = position(end.slack)
+    snapped = jnp.where(held[0], lower, jnp.where(held[1], upper, inside))
+    polished = lax.fori_loop(0, 3, polish, (snapped, end.multipliers))[0]
+    values = jax.vmap(value)(jnp.stack([polished, inside]))
+    sound = values[0] <= values[1] + 1e-4 * end.size + end.gap + 10 * end.noise
+    return jnp.where(running, jnp.where(sound, polished, inside), 0), end.steps

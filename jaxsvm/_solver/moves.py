@@ -127,7 +127,7 @@ def _record(job: Job, state: State, progress: Progress) -> None:
 def _subproblem(job: Job, state: State) -> Subproblem:
     problem, proof = job.problem, state.proof
     bounds = problem.lower - state.beta, problem.upper - state.beta
-    return Subproblem(excess_of(job, state), *bounds, problem.group, proof.objective, proof.hoped_unit, state.goal)
+    return Subproblem(excess_of(job, state), *bounds, problem.group, state.beta, proof.objective, proof.hoped_unit, state.goal)
 
 
 def _newton_move(job: Job, state: State, running: Array, result: tuple[Array, Array], move: Move) -> Move:
@@ -165,14 +165,15 @@ def by_low_rank(job: Job, state: State, running: Array, move: Move) -> Move:
     return move
 
 
-def block_size(job: Job, free: Array) -> int:
+def block_size(job: Job, state: State) -> int:
+    """Room for the free variables, if such a block costs no more than a few of the descents that it replaces."""
     if job.variables <= WHOLE_BLOCK:
         return job.variables
-    return (
-        WHOLE_BLOCK // 2
-        if is_traced(free)
-        else min(bucket(max(int(1.4 * free.max()), WHOLE_BLOCK // 2)), LARGEST_BLOCK)
-    )
+    if is_traced(state):
+        return WHOLE_BLOCK // 2
+    wanted = bucket(int(1.4 * count_free(job.problem, state.beta).max()))
+    affordable = bucket(int((10 * state.spent.max()) ** (1 / 3))) // 2
+    return max(min(wanted, affordable, LARGEST_BLOCK), WHOLE_BLOCK // 2)
 
 
 def count_free(problem: Problem, beta: Array) -> Array:
@@ -180,7 +181,7 @@ def count_free(problem: Problem, beta: Array) -> Array:
 
 
 def by_block(job: Job, state: State, running: Array, move: Move) -> Move:
-    size = block_size(job, count_free(job.problem, state.beta) * running)
+    size = block_size(job, state)
     result = newton.on_block(
         job.gram, job.problem.rows, _subproblem(job, state), running, state.moves, job.plan.groups, size
     )

@@ -49,6 +49,7 @@ def pair_steps(block: Block, goal: Array, limit: Array) -> Steps:
         i = best & mask
         curvature = jnp.maximum(_at(diagonal, i), _at(least_curvature, i))
         moved = jnp.clip(_at(x, i) - _at(g, i) / curvature, _at(lower, i), _at(upper, i))
+        moved = jnp.where(unordered(steepest) > goal, moved, _at(x, i))
         return _set(x, i, moved), g + (moved - _at(x, i)) * _at(K, i), unordered(steepest), _at(diagonal, i)
 
     def pair(x: Array, g: Array, chosen: Array) -> tuple[Array, ...]:
@@ -65,10 +66,10 @@ def pair_steps(block: Block, goal: Array, limit: Array) -> Steps:
         rise, fall = _at(upper, i) - _at(x, i), _at(x, j) - _at(lower, j)
         length = jnp.minimum((_at(g, j) - _at(g, i)) / jnp.maximum(curvature, _at(least_curvature, i)), rise)
         real = (rise > 0) & ((_at(group, i) == chosen) & (_at(group, j) == chosen) if groups > 1 else True)
-        length = jnp.where(real, jnp.maximum(jnp.minimum(length, fall), 0), 0)
+        gap = jnp.where(real, unordered(highest) - _at(g, i), 0)
+        length = jnp.where(gap > goal, jnp.maximum(jnp.minimum(length, fall), 0), 0)
         risen = jnp.where(length >= rise, _at(upper, i), _at(x, i) + length)
         fallen = jnp.where(length >= fall, _at(lower, j), _at(x, j) - length)
-        gap = jnp.where(real, unordered(highest) - _at(g, i), 0)
         return _set(_set(x, i, risen), j, fallen), g + length * (_at(K, i) - _at(K, j)), gap, curvature
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
