@@ -98,7 +98,7 @@ class Gram:
     ) -> jax.Array:
         """K[targets][:, sources] @ coef. The sources may be rows `of` a gathered matrix."""
         if not self._reads_stored(dtype):
-            shape = self.space.tile_shape(self.rows, many)
+            shape = self.space.tile_shape(self.rows, many, len(targets.index))
             return self.space.product(
                 self.rows, targets, (self if of is None else of).rows, sources, coef, dtype, shape
             )

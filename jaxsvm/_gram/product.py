@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, iota, pad_to, pytree
+from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pytree
 from jaxsvm._core.precision import dot
 from jaxsvm._gram.sparse import SparseRows, SparseTile
 from jaxsvm.kernels import Kernel, Linear
@@ -53,16 +53,15 @@ class Space:
         parts = lax.map(lambda index: both(self.prepare(rows, index, jnp.float64)), tiles)
         return jax.tree.map(lambda part: part.ravel()[: len(rows)], parts)
 
-    def tile_shape(self, rows: Any, many_sources: bool) -> tuple[int, int]:
-        """Targets by sources. A CPU wants them in its cache and little padding; a GPU wants few launches."""
+    def tile_shape(self, rows: Any, many_sources: bool, targets: int = 0) -> tuple[int, int]:
+        """Targets by sources. Each tile has a fixed cost, and the last ones are padded; `targets` bounds their number."""
         if device.is_accelerator():
             shape = 28672, 896
-        elif len(rows) <= 3584:
-            shape = 224, 128
-        else:  # wide rows cost more to gather, so each gathered tile should meet more partners
-            shape = 896 * (1 + (row_width(rows) > 256)), 128 * (1 + many_sources)
+        else:
+            height = bucket((targets or 57_344) // 16)
+            shape = min(height, 3584), 256 if many_sources and height > 224 else 128
         if isinstance(rows, SparseRows) and self.kernel.has_dot_form:
-            return max(shape[0], 3584), 128
+            return max(shape[0], 14_336), 128
         limit = max(8, 2**25 // row_width(rows))
         return min(shape[0], limit), min(shape[1], limit)
 

@@ -23,6 +23,7 @@ from jaxsvm._models.pairs import join_segments
 
 SPARE_NUMBERS = 2**24  # the most padding worth holding, so that another fit's predict compiles nothing
 WIDEST_TILE = 896
+SOME = 224  # rows in the middle size of batch
 
 
 class Resident:
@@ -61,11 +62,11 @@ class Resident:
             self.terms = jax.device_put(
                 (space, upload_rows(vectors[used], capacity), coef, ends.astype(np.int32), precise)
             )
-        self.least = 224 if capacity * width <= 2**15 else 8  # a small model gains nothing from a second size
+        self.least = SOME if capacity * width <= 2**15 else 8  # a small model gains nothing from a second size
         # A batch's rows and its values stay within a few tens of megabytes.
-        largest = 229_376 if device.is_accelerator() else 3584
+        largest = 229_376 if device.is_accelerator() else 7168
         numbers = max(width, 4 * len(intercept))
-        self.batch = min(largest, max(8, bucket((largest << 11) // numbers) // 2))
+        self.batch = min(largest, max(8, bucket((largest << 10) // numbers) // 2))
 
     def evaluate(self, X: Any, diagonal: Array | None, then: Callable[[Array], Array]) -> np.ndarray:
         if self.terms is None:
@@ -74,7 +75,8 @@ class Resident:
         with eagerly():
             if shards.mesh:
                 return then(on_host(_sum_sharded(self.terms, X, self.diagonal_weight, shards)) + self.intercept)
-            height = min(self.batch, self.least if count <= 8 else 224 if count <= 224 else self.batch)
+            middle = 4 * SOME if self.is_sparse else SOME  # padding costs sparse rows little, and a batch much
+            height = min(self.batch, self.least if count <= 8 else middle if count <= 4 * SOME else self.batch)
             results, pending = [], None
             for first in range(0, count + height, height):  # one batch runs while the host finishes the last
                 rows = X[first : first + height] if count > height or first else X
@@ -97,7 +99,9 @@ class Resident:
     def _from_kernel_values(self, K: Any, diagonal: Array | None) -> np.ndarray:
         K = K[:, self.columns]
         sums = np.stack([K[:, a:b] @ self.coef[a:b] for a, b in zip(self.ends[:-1], self.ends[1:], strict=True)])
-        return join_segments(sums) + self.intercept + (0 if diagonal is None else self.diagonal_weight * diagonal[:, None])
+        return (
+            join_segments(sums) + self.intercept + (0 if diagonal is None else self.diagonal_weight * diagonal[:, None])
+        )
 
 
 @functools.partial(jax.jit, static_argnames="diagonal_weight")

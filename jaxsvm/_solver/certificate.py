@@ -45,6 +45,7 @@ class Certificate(NamedTuple):
     objective: Array
     gap: Array  # relative to the primal
     worst_gap: Array
+    primal: Array  # its size
 
     def meets(self, tol: Array) -> Array:
         return self.worst_violation <= tol * self.unit
@@ -55,6 +56,11 @@ class Certificate(NamedTuple):
 
 def gap_limit(tol: Array) -> Array:
     return namespace(tol).maximum(tol, GAP_LIMIT)
+
+
+def leeway(doubt: Array, tolerance: Array) -> Array:
+    """How far an enclosing boundary moves out, so that the rows on it are inside."""
+    return doubt + 0.01 * tolerance
 
 
 def find_multipliers(problem: Problem, beta: Array, gradient: Array) -> tuple[Array, Array, Array]:
@@ -104,20 +110,23 @@ def certify(
             for doubt in (0, violation)
         )
         vanished = unit <= least_unit
-        least_primal = least_unit * abs(beta).sum(-1) + TINY
+        least_primal = vanished * least_unit * abs(beta).sum(-1) + TINY
 
     # Primal minus dual is what each variable could gain by going to the bound that its gradient favours.
     excess = gradient - of_group(multipliers, group)
     gap = xp.maximum(excess * fall, -excess * rise).sum(-1)
-    blur = error * (0 if problem.form.encloses else 0.25)  # an enclosing model moves its boundary out instead
-    worst_gap = xp.maximum((excess + blur) * fall, (blur - excess) * rise).sum(-1)
+    worst_violation = violation_of(worst_lowest, worst_highest, groups)
+    if problem.form.encloses:  # its boundary moves out by what rounding leaves uncertain
+        worst_gap = gap + leeway(worst_violation - violation, tol * unit) * beta.sum(-1)
+    else:  # errors of either sign partly cancel in this sum
+        worst_gap = xp.maximum((excess + error / 4) * fall, (error / 4 - excess) * rise).sum(-1)
     primal = xp.maximum(abs(gap - objective), least_primal)
     return Certificate(
         multipliers,
         lowest,
         highest,
         violation,
-        violation_of(worst_lowest, worst_highest, groups),
+        worst_violation,
         unit,
         hoped_unit,
         vanished,
@@ -125,6 +134,7 @@ def certify(
         objective,
         gap / primal,
         worst_gap / primal,
+        primal,
     )
 
 

@@ -23,15 +23,9 @@ from jaxsvm._solver.problem import of_group
 from jaxsvm._solver.projection import move_within
 from jaxsvm._solver.working_set import choose_block, sampled, side_scores
 
-import os
-
-ROUNDS_PER_SHRINK = int(os.environ.get("RPS", 4))
-SHRINK_DISTANCE = float(
-    os.environ.get("SD", 0.5)
-)  # a variable at a bound rests once its gradient is this many violations from moving it
-BLOCK_REDUCTION = float(
-    os.environ.get("BR", 0.1)
-)  # a block is solved to this share of the violation that it starts with
+ROUNDS_PER_SHRINK = 2
+SHRINK_DISTANCE = 0.5  # a variable at a bound rests once its gradient is this many violations from moving it
+BLOCK_REDUCTION = 0.1  # a block is solved to this share of the violation that it starts with
 PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
 HISTORY = 256
 
@@ -51,7 +45,6 @@ class Plan(NamedTuple):
             size = 3584 if method == "gradient" else 896
         else:
             size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else 1792) if variables > 896 else 896
-            size = int(os.environ.get("Q", 0)) or size
         return Plan(method, variables if variables <= size else size, groups)
 
 
@@ -149,14 +142,14 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         return violation_of(state.lowest, state.highest, groups)
 
     def round_(active: Listed, place: Array, state: Progress) -> Progress:
-        x, awake = state.change, state.awake
+        x, awake, rough = state.change, state.awake, violation(state) > task.rough
         excess = gradient_of(state) - of_group(multipliers_of(state), group)
         if whole:
             chosen, goal = Listed(iota(size), jnp.int32(size)), task.goal
         else:
             new = shards.put(awake, state.kept, iota(size // 2) < state.kept_count, False)
             scores = side_scores(excess, new & (x < upper), new & (x > lower), group, groups)
-            scores = sampled(scores, jnp.where(violation(state) > task.rough, 0.499 * violation(state), 0), state.steps)
+            scores = sampled(scores, jnp.where(rough, 0.499 * violation(state), 0), state.steps)
             chosen = choose_block(scores, Listed(state.kept, state.kept_count), size, shards)
             goal = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state))
         real = iota(size) < chosen.count
@@ -168,9 +161,10 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         old = of_block(x)
         low, high = (jnp.where(real, of_block(bound), old) for bound in (lower, upper))
         sources, rows = gram.gather(of_block(row_of))
-        block = Block(
-            sources.block(rows, rows, dtype), of_block(excess), low - old, high - old, of_block(group), groups
-        )
+        K = sources.block(rows, rows, dtype)
+        if whole:  # a row without weight may hold anything
+            K = jnp.where((low < high)[:, None] & (low < high), K, 0)
+        block = Block(K, of_block(excess), low - old, high - old, of_block(group), groups)
         steps, most = (pair_steps, 16 * size) if plan.method == "pairs" else (gradient_steps, 2048)
         taken = steps(block, goal, jnp.minimum(most, task.steps - state.steps))
         new_values = move_within(old, taken.change, low, high)
@@ -187,7 +181,8 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
                 place
             ]
             order, kept_count, _ = compact((new_values > low) & (new_values < high), size // 2)
-            kept = index[order]
+            # Far from the optimum, adjusting the same variables again would be wasted columns.
+            kept, kept_count = index[order], jnp.minimum(kept_count, jnp.where(rough, size // 16, size))
         state = state._replace(change=x, pull=state.pull + added, kept=kept, kept_count=kept_count)
 
         gradient = gradient_of(state)

@@ -114,9 +114,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
     excess = live * residual(position(slack), jnp.zeros(groups))
     price = jnp.maximum(outward * excess, 0) + jnp.abs(excess).sum() / jnp.maximum(live.sum(), 1) + problem.unit
     gap = (live * slack * price).sum()
-    end = lax.while_loop(
-        going, advance, _Point(slack, price, jnp.zeros(groups), DAMPING, gap, 0.0, 0.0, jnp.int32(0))
-    )
+    end = lax.while_loop(going, advance, _Point(slack, price, jnp.zeros(groups), DAMPING, gap, 0.0, 0.0, jnp.int32(0)))
 
     # A variable goes to a bound whose price outweighs its slack, if it must or if the move is harmless.
     typical = end.size / (problem.unit * jnp.maximum(live.sum(), 1)) + end.gap / problem.unit

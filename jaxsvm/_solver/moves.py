@@ -1,7 +1,7 @@
 """The ways to propose a better point: descent, and the two kinds of Newton step."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,71 +9,17 @@ import numpy as np
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, select
 from jaxsvm._core.control import fetch, loop, when
-from jaxsvm._gram.matrix import Gram
 from jaxsvm._solver import newton
-from jaxsvm._solver.certificate import Certificate, Scales
-from jaxsvm._solver.descent import Plan, Progress, Task, descend, violation_of
+from jaxsvm._solver.descent import Progress, Task, descend, violation_of
 from jaxsvm._solver.interior import Subproblem
-from jaxsvm._solver.problem import Problem, Settings, of_group
 from jaxsvm._solver.projection import move_within
-from jaxsvm._solver.watch import Watch, allowance
+from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, count_free, excess_of
+from jaxsvm._solver.watch import allowance
 
-START, DESCENT, LOW_RANK, BLOCKS = range(4)
 WHOLE_BLOCK = 1792  # up to this many variables, one Newton block holds them all
 LARGEST_BLOCK = 3584
 FLOAT32_BOUND = 1e30
-ROUGH = 0.5  # of the unit, or of half the first violation
-
-
-class Job(NamedTuple):
-    """What stays fixed while a batch of problems is solved."""
-
-    gram: Gram
-    problem: Problem
-    scales: Scales
-    settings: Settings
-    plan: Plan
-    watch: Watch
-    history: list[list[float]]
-
-    @property
-    def variables(self) -> int:
-        return int(self.problem.linear.shape[1])
-
-
-class State(NamedTuple):
-    beta: Array
-    pull: Array  # (P, m) K @ coef
-    error: Array  # (P, m) a bound on the rounding in `pull`
-    proof: Certificate
-    goal: Array  # the violation that the next move aims for
-    first_violation: Array
-    method: Array
-    streak: Array  # moves by this method in a row
-    cycle: Array  # times that descent has given way to Newton steps
-    wide: Array  # float32 has proved too coarse
-    spent: Array  # the work of the last descent
-    best: Array  # the lowest violation so far, in units
-    idle: Array  # moves since the last real progress
-    moves: Array
-    steps: Array
-    noise: Array  # the largest error seen in a float32 product; negative until one is measured
-    bend: Array
-    status: Array
-
-
-class Move(NamedTuple):
-    beta: Array
-    steps: Array
-    reached: Array  # it met its goal
-    work: Array
-    bend: Array
-
-
-def excess_of(job: Job, state: State) -> Array:
-    """The gradient above its group's multiplier."""
-    problem = job.problem
-    return problem.per_variable(state.pull) + problem.linear - of_group(state.proof.multipliers, problem.group)
+ROUGH = 0.5  # of the unit: a violation above this is far from the optimum
 
 
 def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -> Move:
@@ -93,7 +39,7 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
         shaped(problem.group, np.int32),
         shaped(state.beta != 0, bool),
         state.goal.astype(dtype),
-        (ROUGH * xp.maximum(proof.hoped_unit, state.first_violation / 2)).astype(dtype),
+        (ROUGH * proof.hoped_unit).astype(dtype),
         (job.settings.max_iter - state.steps).astype(np.int32),
         (max(5e7, whole_cost) * 2.0**state.cycle).astype(dtype),
         (min(newton.low_rank_cost(job.variables, job.gram.rank), 1e20) * 2.0**state.cycle).astype(dtype),
@@ -127,7 +73,9 @@ def _record(job: Job, state: State, progress: Progress) -> None:
 def _subproblem(job: Job, state: State) -> Subproblem:
     problem, proof = job.problem, state.proof
     bounds = problem.lower - state.beta, problem.upper - state.beta
-    return Subproblem(excess_of(job, state), *bounds, problem.group, state.beta, proof.objective, proof.hoped_unit, state.goal)
+    return Subproblem(
+        excess_of(job, state), *bounds, problem.group, state.beta, proof.objective, proof.hoped_unit, state.goal
+    )
 
 
 def _newton_move(job: Job, state: State, running: Array, result: tuple[Array, Array], move: Move) -> Move:
@@ -174,10 +122,6 @@ def block_size(job: Job, state: State) -> int:
     wanted = bucket(int(1.4 * count_free(job.problem, state.beta).max()))
     affordable = bucket(int((10 * state.spent.max()) ** (1 / 3))) // 2
     return max(min(wanted, affordable, LARGEST_BLOCK), WHOLE_BLOCK // 2)
-
-
-def count_free(problem: Problem, beta: Array) -> Array:
-    return ((beta > problem.lower) & (beta < problem.upper)).sum(-1)
 
 
 def by_block(job: Job, state: State, running: Array, move: Move) -> Move:

@@ -73,11 +73,10 @@ def pair_steps(block: Block, goal: Array, limit: Array) -> Steps:
         return _set(_set(x, i, risen), j, fallen), g + length * (_at(K, i) - _at(K, j)), gap, curvature
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, g, count, bend, first_gap, second_gap = state
-        second = second_gap > first_gap  # work on the group that was last seen further from its goal
-        x, g, gap, curvature = (pair if groups else single)(x, g, second.astype(group.dtype))
-        gaps = (jnp.where(second, first_gap, gap), jnp.where(second, gap, second_gap)) if groups > 1 else (gap, gap)
-        return x, g, count + 1, jnp.minimum(bend, curvature), *gaps
+        x, g, count, bend, last_gap, _ = state
+        # Two groups take turns, and both are done only when two steps in a row find nothing to do.
+        x, g, gap, curvature = (pair if groups else single)(x, g, (count & 1).astype(group.dtype))
+        return x, g, count + 1, jnp.minimum(bend, curvature), gap, last_gap if groups > 1 else gap
 
     def burst(state: tuple[Array, ...]) -> tuple[Array, ...]:  # a GPU waits for the host at every stop test
         return lax.fori_loop(0, 16, lambda _, state: step(state), state, unroll=4)

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxsvm._core.arrays import Array, compact, iota, pad_to
 from jaxsvm._gram.product import Listed
