@@ -16,9 +16,16 @@ from jaxsvm._core.arrays import Array, T, is_traced
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
     """Run jitted functions now, even inside a caller's trace, with float64 available to this thread only."""
-    with jax.core.eval_context(), jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
-        with jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
-            yield
+    with (
+        jax.core.eval_context(),
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        np.errstate(all="ignore"),
+        # Sharded rows bring their own mesh, which a current one would contradict.
+        contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),
+    ):
+        yield
 
 
 def fetch(tree: T) -> T:

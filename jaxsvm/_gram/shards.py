@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -41,7 +42,11 @@ class Shards:
 
     def place(self, array: Array, spec: PartitionSpec) -> jax.Array:
         assert self.mesh
-        return jax.device_put(array, NamedSharding(self.mesh, spec))
+        sharding = NamedSharding(self.mesh, spec)
+        if isinstance(array, jax.Array):
+            return jax.device_put(array, sharding)
+        # `device_put` would gather every process's copy, to check that they are equal.
+        return jax.make_array_from_callback(np.shape(array), sharding, np.asarray(array).__getitem__)
 
     def adopt(self, X: jax.Array) -> jax.Array:
         """The caller's rows on our view of their mesh, whole along every other axis."""

@@ -35,7 +35,9 @@ class Grid(NamedTuple):
 
     def check_size(self, folds: int) -> None:
         if (fits := math.prod(self.shape) * folds) > MOST_FITS:
-            raise ValueError(f"This sweep has {fits} fits; the limit is {MOST_FITS}. Use a coarser grid, or jaxsvm.tune.")
+            raise ValueError(
+                f"This sweep has {fits} fits; the limit is {MOST_FITS}. Use a coarser grid, or jaxsvm.tune."
+            )
 
     def values_of(self, name: str) -> list[Any]:
         return self.swept.get(name, [self.fixed[name]])
@@ -53,7 +55,10 @@ class Grid(NamedTuple):
             path = tuple(i for name, i in zip(names, index, strict=True) if name != along)
             kernels.setdefault(kernel, {}).setdefault(path, []).append(index)
         for paths in kernels.values():
-            yield [sorted(path, key=lambda i: self.at(i)[along] if along else 0, reverse=along != "C") for path in paths.values()]
+            yield [
+                sorted(path, key=lambda i: self.at(i)[along] if along else 0, reverse=along != "C")
+                for path in paths.values()
+            ]
 
 
 def _is_swept(name: str, values: Any) -> bool:

@@ -29,7 +29,9 @@ def held_out_values(gram: Gram, expansions: Sequence[Expansion], rows: np.ndarra
     def segment_sums(sources: np.ndarray) -> np.ndarray:
         parts = np.array_split(rows, len(rows) // len(gram) + 1)
         weights = pad_to(coef[sources], len(gram))
-        return np.concatenate([np.asarray(_product(gram, listed(p), listed(sources), weights, precise))[: len(p)] for p in parts])
+        return np.concatenate(
+            [np.asarray(_product(gram, listed(p), listed(sources), weights, precise))[: len(p)] for p in parts]
+        )
 
     with eagerly():
         sums = np.stack([segment_sums(np.flatnonzero(segment)) for segment in segments])

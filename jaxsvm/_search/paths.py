@@ -1,8 +1,8 @@
 """The fits of a sweep: folds and settings that share a kernel are solved together, warm along C."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,11 @@ from jaxsvm._machines.training import BYTES_PER_VARIABLE, Options, Posed, Traini
 from jaxsvm._search.folds import Fold
 from jaxsvm._search.grid import KERNEL_SETTINGS, Grid, Index
 from jaxsvm._search.held_out import held_out_values
+from jaxsvm._search.spread import own_devices, spread
 from jaxsvm._solver.report import FIRST_FAILURE, Status
 from jaxsvm._solver.solve import keep_if_it_pays
 from jaxsvm._solver.watch import Watch
+from jaxsvm.kernels import Kernel
 
 MODELS_PER_PRODUCT = 16
 
@@ -35,7 +37,9 @@ class Study(NamedTuple):
         shared = {name: setting[name] for name in ("C", "nu", "offset")} | {"warm_start": warm}
         if self.labels is None:
             return pose_regression(training, self.truth, epsilon=setting["epsilon"], **shared)
-        return pose_classifier(training, self.labels, class_weight=setting["class_weight"], multiclass=setting["multiclass"], **shared)
+        return pose_classifier(
+            training, self.labels, class_weight=setting["class_weight"], multiclass=setting["multiclass"], **shared
+        )
 
 
 class Outcome(NamedTuple):
@@ -44,24 +48,47 @@ class Outcome(NamedTuple):
     predicted: Any = None
 
 
-def follow_paths(study: Study, grid: Grid, watch: Watch) -> Iterator[tuple[Index, list[Outcome]]]:
+Outcomes = dict[tuple[Index, int], Outcome]  # by position in the grid, and fold
+
+
+def follow_paths(study: Study, grid: Grid, watch: Watch) -> Generator[tuple[Index, list[Outcome]], None, None]:
     """Each setting's position in the grid, and its outcome in every fold."""
-    for paths in grid.paths():
-        first = grid.at(paths[0][0])
-        kernel = named_kernel(*(first[name] for name in KERNEL_SETTINGS))
-        # "scale" depends on a fold's rows, so then each fold has a kernel of its own.
-        shares = len(study.rows) == 1 and not any(isinstance(getattr(part, "gamma", 0), str) for part in parts_of(kernel))
-        numbers = list(range(len(study.folds)))
-        outcomes: dict[tuple[Index, int], Outcome] = {}
-        for together in [numbers] if shares else [[number] for number in numbers]:
-            weights = study.weights if shares else study.folds[together[0]].weights(study.weights)
-            training = Training.read(study.rows[together[0] % len(study.rows)], kernel, weights)
-            runs = [(number, path) for number in together for path in paths]
-            at_once = _runs_that_fit(study, training, len(paths[0]))
-            for start in range(0, len(runs), at_once):
-                training = _follow(study, grid, training, runs[start : start + at_once], outcomes, watch)
-        for index in itertools.chain(*paths):
-            yield index, [outcomes[index, number] for number in numbers]
+    devices, kernels, numbers, solver_watch = own_devices(), list(grid.paths()), range(len(study.folds)), Watch()
+
+    def work(paths: list[list[Index]], together: range) -> Outcomes:
+        kernel = _kernel_of(grid, paths)
+        weights = study.weights if _folds_share(study, kernel) else study.folds[together[0]].weights(study.weights)
+        training = Training.read(study.rows[together[0] % len(study.rows)], kernel, weights)
+        runs = [(number, path) for number in together for path in paths]
+        at_once = _runs_that_fit(study, training, len(paths[0]))
+        outcomes: Outcomes = {}
+        for start in range(0, len(runs), at_once):
+            training = _follow(study, grid, training, runs[start : start + at_once], outcomes, watch, solver_watch)
+        return outcomes
+
+    def calls_for(paths: list[list[Index]]) -> Iterator[Callable[[], Outcomes]]:
+        """Folds that share a kernel stay together, unless that would leave devices idle."""
+        wanted = -(-len(devices) // len(kernels)) if _folds_share(study, _kernel_of(grid, paths)) else len(numbers)
+        return (functools.partial(work, paths, numbers[first::wanted]) for first in numbers[:wanted])
+
+    waiting: Outcomes = {}
+    calls = [call for paths in kernels for call in calls_for(paths)]
+    with spread(calls, devices, solver_watch) as results:
+        for outcomes in results:
+            waiting |= outcomes
+            for index in dict.fromkeys(index for index, _ in outcomes):
+                if all((index, number) in waiting for number in numbers):
+                    yield index, [waiting.pop((index, number)) for number in numbers]
+
+
+def _kernel_of(grid: Grid, paths: list[list[Index]]) -> Kernel:
+    first = grid.at(paths[0][0])
+    return named_kernel(*(first[name] for name in KERNEL_SETTINGS))
+
+
+def _folds_share(study: Study, kernel: Kernel) -> bool:
+    """With preprocessing or gamma="scale", which depend on a fold's rows, each fold has a kernel of its own."""
+    return len(study.rows) == 1 and not any(isinstance(getattr(part, "gamma", 0), str) for part in parts_of(kernel))
 
 
 def _runs_that_fit(study: Study, training: Training, length: int) -> int:
@@ -76,8 +103,9 @@ def _follow(
     grid: Grid,
     training: Training,
     runs: list[tuple[int, list[Index]]],
-    outcomes: dict[tuple[Index, int], Outcome],
+    outcomes: Outcomes,
     watch: Watch,
+    solver_watch: Watch,
 ) -> Training:
     """Walk these (fold, path) runs in step. Returns `training` with its Gram matrix, if that was worth keeping."""
     first, length = grid.at(runs[0][1][0]), len(runs[0][1])
@@ -89,14 +117,18 @@ def _follow(
         posed = {}
         for run, (number, path) in enumerate(runs):
             try:
-                posed[run] = study.pose(dataclasses.replace(training, weights=weights[number]), grid.at(path[step]), latest.get(run))
+                posed[run] = study.pose(
+                    dataclasses.replace(training, weights=weights[number]), grid.at(path[step]), latest.get(run)
+                )
             except Unsolvable:
                 outcomes[path[step], number] = Outcome(Status.INFEASIBLE)
         if posed and step == 0:
             with eagerly():
                 problems = [problem for one in posed.values() for problem in one.problems]
                 training = dataclasses.replace(training, gram=keep_if_it_pays(training.gram, problems, length))
-        for run, model in zip(posed, train_together(training, list(posed.values()), options, Watch()), strict=True):
+        for run, model in zip(
+            posed, train_together(training, list(posed.values()), options, solver_watch), strict=True
+        ):
             number, path = runs[run]
             if model.report.status >= FIRST_FAILURE:
                 outcomes[path[step], number] = Outcome(model.report.status)

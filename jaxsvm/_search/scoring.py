@@ -37,7 +37,9 @@ def _ranking(area: Callable[[np.ndarray, np.ndarray], float]) -> Callable[[HeldO
     def score(held: HeldOut) -> float:
         if held.values.ndim == 1:
             return of_class(held.values, held.truth == 1, held.weights)
-        return float(np.mean([of_class(held.values[:, c], held.truth == c, held.weights) for c in np.unique(held.truth)]))
+        return float(
+            np.mean([of_class(held.values[:, c], held.truth == c, held.weights) for c in np.unique(held.truth)])
+        )
 
     return score
 

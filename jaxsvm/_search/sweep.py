@@ -1,10 +1,12 @@
 """A grid of settings under cross-validation, solved in batches that share their kernel values."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsvm._core.arrays import is_traced
@@ -41,6 +43,8 @@ def sweep(
 ) -> SweepResult:
     """Cross-validate every combination of settings, and refit the best. Each entry is the exact fit at `tol`.
 
+    The fits are spread over this process's devices, unless `jax.default_device` names one.
+
     Args:
         X, y: as in `fit` or `regress`.
         cv: a number of folds (stratified for classes, shuffled by `seed`), a scikit-learn splitter, or
@@ -66,7 +70,7 @@ def sweep(
     """
     if is_traced(X, y, sample_weight):
         raise ValueError("sweep runs outside JAX's transformations; inside them, use jax.vmap over fit.")
-    X = X if hasattr(X, "shape") else on_host(X)
+    X = X if hasattr(X, "shape") and not isinstance(X, jax.Array) else on_host(X)
     X, count, checks = X.tocsr() if is_sparse(X) else X, X.shape[0] if X.shape else 0, Checks()
     regression = is_regression(task, y, "epsilon" in settings or (isinstance(scoring, str) and scoring == "r2"))
     machine = regress if regression else fit
@@ -77,7 +81,9 @@ def sweep(
     weights = checks.weights(sample_weight, count)
     folds = make_folds(cv, X, y, None if regression else truth, groups, seed, count)
     grid.check_size(len(folds))
-    if preprocess is not None and any(k == "precomputed" or isinstance(k, Precomputed) for k in grid.values_of("kernel")):
+    if preprocess is not None and any(
+        k == "precomputed" or isinstance(k, Precomputed) for k in grid.values_of("kernel")
+    ):
         raise ValueError("preprocess cannot be used with a precomputed kernel.")
     rows = [X] if preprocess is None else [_fit_transform(preprocess, X, y, fold.train)(X) for fold in folds]
     study = Study(rows, weights, truth, labels, folds)
@@ -85,8 +91,8 @@ def sweep(
     scores = np.full((*grid.shape, len(folds)), np.nan)
     status = np.zeros(scores.shape, np.int32)
     best: tuple[Any, ...] = ()
-    with Watch(progress, scores.size, "sweep") as watch:
-        for index, outcomes in follow_paths(study, grid, watch):
+    with Watch(progress, scores.size, "sweep") as watch, contextlib.closing(follow_paths(study, grid, watch)) as fits:
+        for index, outcomes in fits:
             status[index] = [outcome.status for outcome in outcomes]
             for number, (fold, outcome) in enumerate(zip(folds, outcomes, strict=True)):
                 if outcome.values is not None and weights[fold.test].any():
@@ -97,9 +103,13 @@ def sweep(
                 best = rank, [outcome.values for outcome in outcomes]
     if not best:
         cause = Status(status.max()).name if status.any() else f"a fold's test rows do not define {name}"
-        raise ValueError(f"No setting has a score in every fold ({cause}). Check the classes in each fold, and nu or C.")
+        raise ValueError(
+            f"No setting has a score in every fold ({cause}). Check the classes in each fold, and nu or C."
+        )
     if status.any():
-        warn(f"{np.count_nonzero(status)} of {status.size} fits did not converge or have no solution; see result.status.")
+        warn(
+            f"{np.count_nonzero(status)} of {status.size} fits did not converge or have no solution; see result.status."
+        )
 
     result = SweepResult(grid.swept, scores, status, name, best[0][1], _out_of_fold(folds, best[1], count))
     if not refit:

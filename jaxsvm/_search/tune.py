@@ -101,11 +101,18 @@ def tune(
         labels = read_labels(y, None, count, checks)
         truth, weights, codes = labels[1], weigh_rows(training, labels, class_weight)[0], labels[1]
         machine = functools.partial(fit, multiclass="ovr", class_weight=class_weight, **shared)
-        named = dict(enumerate(class_weight.get(c, 1) for c in labels[0].values)) if isinstance(class_weight, dict) else class_weight
+        named = (
+            dict(enumerate(class_weight.get(c, 1) for c in labels[0].values))
+            if isinstance(class_weight, dict)
+            else class_weight
+        )
         in_fold = functools.partial(machine, classes=np.arange(len(labels[0])), class_weight=named)
     folds = make_folds(cv, X, y, codes, groups, seed, count)
     longest = max(len(fold.test) for fold in folds)
-    parts = [(fold.weights(training.weights), pad_to(fold.test, longest), pad_to(weights[fold.test], longest)) for fold in folds]
+    parts = [
+        (fold.weights(training.weights), pad_to(fold.test, longest), pad_to(weights[fold.test], longest))
+        for fold in folds
+    ]
     data = cast_floats((training.X, truth, jax.tree.map(lambda *v: np.stack(v), *parts)), callers_float())
     start = _Settings.of(checks.number("C", C, 0), training.gram.space.kernel)
     optimizer = optax.with_extra_args_support(optax.adam(0.1) if optimizer is None else optimizer)
@@ -121,7 +128,9 @@ def tune(
                 losses = (values - truth[test]) ** 2 / (truth.var() + 1e-30)
             else:
                 logits = jnp.stack([0 * values, values], 1) if values.ndim == 1 else jnp.maximum(values, -30)
-                losses = optax.softmax_cross_entropy_with_integer_labels(jnp.exp(params["sharpness"]) * logits, truth[test])
+                losses = optax.softmax_cross_entropy_with_integer_labels(
+                    jnp.exp(params["sharpness"]) * logits, truth[test]
+                )
             return (losses * test_weights).sum(), model
 
         losses, models = jax.vmap(fold_loss)(parts, warm)
@@ -153,7 +162,9 @@ def tune(
     losses, prices, kernels = zip(*visited, strict=True)
     history = History(np.array(losses), np.array(prices), list(kernels))
     best = history.best_step
-    return Tuned(machine(X, y, kernel=kernels[best], C=prices[best], sample_weight=sample_weight, progress=progress), history)
+    return Tuned(
+        machine(X, y, kernel=kernels[best], C=prices[best], sample_weight=sample_weight, progress=progress), history
+    )
 
 
 class _Settings(NamedTuple):
@@ -172,4 +183,6 @@ class _Settings(NamedTuple):
         return {i: np.zeros(np.shape(self.leaves[i])) for i in moving}
 
     def at(self, logs: dict[int, Array]) -> tuple[Any, Kernel]:
-        return self.structure.unflatten([leaf * np.e ** logs[i] if i in logs else leaf for i, leaf in enumerate(self.leaves)])
+        return self.structure.unflatten(
+            [leaf * np.e ** logs[i] if i in logs else leaf for i, leaf in enumerate(self.leaves)]
+        )

@@ -1,0 +1,238 @@
+"""Several devices and the GPU path, as far as a CPU can show them.
+
+Run as a script, this file is the program of the subprocesses: JAX fixes its devices when it starts.
+"""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import jaxsvm
+from jaxsvm._core import device
+
+ROWS, FEATURES = 4000, 11
+TOL = 1e-4
+
+
+def data(rows=ROWS):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, FEATURES)).astype(np.float32)
+    X[:, 3:] *= 0.1
+    signal = X[:, 0] + np.sin(2 * X[:, 1]) + 0.03 * rng.normal(size=rows)
+    return X, signal
+
+
+MACHINES = {
+    "two": lambda X, t: jaxsvm.fit(X, t > 0, tol=TOL),
+    "many": lambda X, t: jaxsvm.fit(X, np.digitize(t, [-0.8, 0.8]), tol=TOL),
+    "regress": lambda X, t: jaxsvm.regress(X, t, epsilon=0.2, tol=TOL),
+}
+
+
+def answers(X, signal, names=tuple(MACHINES)):
+    found = {}
+    for name in names:
+        model = MACHINES[name](X, signal)
+        assert model.report.converged
+        values = model.pairwise_decision_function(X) if name == "many" else model.decision_function(X)
+        found |= {name: values, f"{name} objective": model.report.objective, f"{name} predict": model.predict(X)}
+    return found
+
+
+def small_sweep():
+    X, signal = data(120)
+    return jaxsvm.sweep(X, signal > 0, C=[1, 10], gamma=[0.1, 0.5], cv=3, tol=TOL, refit=False)
+
+
+def on_four_devices():
+    X, signal = data()
+    found = {}
+    for kind in (AxisType.Auto, AxisType.Explicit):
+        mesh = jax.make_mesh((4,), ("rows",), axis_types=(kind,))
+        rows = jax.device_put(X, NamedSharding(mesh, PartitionSpec("rows")))
+        found |= {f"{kind.name} {name}": value for name, value in answers(rows, signal).items()}
+    with jax.set_mesh(mesh):
+        targets = jax.device_put(signal.astype(np.float32), PartitionSpec("rows"))
+        found |= {f"Current {name}": value for name, value in answers(rows, targets, ["two"]).items()}
+
+    from jaxsvm._solver import solve
+
+    used, drive = set(), solve.drive
+    solve.drive = lambda gram, *rest: used.update(d.id for d in gram.rows.devices()) or drive(gram, *rest)
+    return found | {"sweep": small_sweep().out_of_fold, "sweep devices": sorted(used)}
+
+
+def on_two_processes(port, number):
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, 2, number, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
+    X, signal = data()
+    sharding = NamedSharding(jax.make_mesh((2,), ("rows",)), PartitionSpec("rows"))
+    rows = jax.make_array_from_process_local_data(sharding, np.split(X, 2)[number])
+    assert not rows.is_fully_addressable
+    return answers(rows, signal)
+
+
+def run_workers(folder, devices, arguments):
+    """Each worker's answers, and the text of every program that it compiled."""
+    workers = []
+    try:
+        for number, extra in enumerate(arguments):
+            environment = os.environ | {
+                "JAX_PLATFORMS": "cpu",
+                "JAX_NUM_CPU_DEVICES": str(devices),
+                "XLA_FLAGS": "--xla_backend_optimization_level=0",  # compiling is most of the time
+                "PYTHONPATH": str(Path(jaxsvm.__file__).parents[1]),
+            }
+            command = [sys.executable, "-W", "error", __file__, f"{folder}/{number}.npz", *map(str, extra)]
+            with open(folder / f"{number}.log", "w") as log:
+                workers.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
+        for number, worker in enumerate(workers):
+            assert worker.wait(timeout=600) == 0, (folder / f"{number}.log").read_text()[-6000:]
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+    results = []
+    for number in range(len(workers)):
+        with np.load(folder / f"{number}.npz") as arrays:
+            results.append(dict(arrays))
+    return results
+
+
+def compiled_programs():
+    executables = jax.local_devices()[0].client.live_executables()
+    return "\n".join(module.to_string() for executable in executables for module in executable.hlo_modules())
+
+
+def assert_rows_stay_apart(found, devices):
+    """No compiled program holds X, and no exchange between devices carries as much as half of it."""
+
+    def row_counts(text):
+        shapes = [tuple(map(int, shape.split(","))) for shape in set(re.findall(r"f(?:32|64)\[([\d,]+)\]", text))]
+        return {np.prod(shape) // FEATURES for shape in shapes if FEATURES in shape}
+
+    programs = found["programs"].tobytes().decode()
+    assert "jit_descend" in programs and ROWS // devices in row_counts(programs)
+    assert ROWS not in row_counts(programs)
+    exchanges = re.findall(r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute)\(", programs)
+    assert 0 < max(row_counts("".join(exchanges))) < ROWS / 2
+
+
+@pytest.fixture(scope="module")
+def single():
+    return answers(*data())
+
+
+def assert_same(found, single, name, prefix=""):
+    np.testing.assert_allclose(found[f"{prefix}{name}"], single[name], atol=10 * TOL)
+    np.testing.assert_allclose(found[f"{prefix}{name} objective"], single[f"{name} objective"], rtol=1e-5)
+    assert np.isclose(found[f"{prefix}{name} predict"], single[f"{name} predict"], atol=10 * TOL).mean() > 0.999
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    return run_workers(tmp_path_factory.mktemp("four"), 4, [()])[0]
+
+
+@pytest.mark.parametrize("name", MACHINES)
+@pytest.mark.parametrize("mesh", ["Auto", "Explicit"])
+def test_four_devices_give_the_single_device_answer(four, single, mesh, name):
+    assert_same(four, single, name, f"{mesh} ")
+
+
+def test_a_current_mesh_and_sharded_labels(four, single):
+    assert_same(four, single, "two", "Current ")
+
+
+def test_no_step_gathers_the_rows(four):
+    assert_rows_stay_apart(four, 4)
+
+
+def test_sweep_uses_every_device(four):
+    assert four["sweep devices"].tolist() == [0, 1, 2, 3]
+    np.testing.assert_allclose(four["sweep"], small_sweep().out_of_fold, atol=10 * TOL)
+
+
+def test_two_processes_give_the_single_device_answer(tmp_path, single):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    first, second = run_workers(tmp_path, 1, [(port, 0), (port, 1)])
+    for name in MACHINES:
+        assert_same(first, single, name)
+        np.testing.assert_array_equal(first[name], second[name])
+    assert_rows_stay_apart(first, 2)
+
+
+def equations(jaxpr):
+    yield from jaxpr.eqns
+    for inner in jax.extend.core.subjaxprs(jaxpr):
+        yield from equations(inner)
+
+
+def assert_precision_is_stated(traced):
+    dots = [e for e in equations(traced.jaxpr.jaxpr) if e.primitive.name == "dot_general"]
+    single = [e for e in dots if e.outvars[0].aval.dtype == np.float32]
+    assert single
+    highest = (jax.lax.Precision.HIGHEST,) * 2
+    assert [str(e.source_info.traceback)[:2000] for e in single if e.params["precision"] != highest] == []
+
+
+def test_the_walk_finds_a_product_without_precision():
+    with pytest.raises(AssertionError):
+        assert_precision_is_stated(jax.jit(lambda a: jax.lax.map(jax.jit(lambda v: a @ v), a)).trace(jnp.eye(2)))
+
+
+class TestGpuPath:
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def as_on_a_gpu(cls, single):
+        """`single` comes first, so that it takes the CPU's path."""
+        jax.clear_caches()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(device, "is_accelerator", lambda: True)
+            yield
+        jax.clear_caches()
+
+    @pytest.mark.parametrize("name", ["two", "many"])
+    def test_gives_the_same_answer(self, single, name):
+        assert_same(answers(*data(), [name]), single, name)
+
+    @pytest.mark.parametrize(
+        ("rows", "machine"),
+        [
+            (ROWS, lambda X, t, g: jaxsvm.fit(X, t > 0, gamma=g)),
+            (60, lambda X, t, g: jaxsvm.fit(X, jnp.digitize(t, jnp.arange(2)), classes=[0, 1, 2], kernel=mixed(g))),
+            (ROWS, lambda X, t, g: jaxsvm.ridge(X, t, kernel="linear", alpha=g)),
+        ],
+        ids=["blocks", "many classes", "ridge"],
+    )
+    def test_fit_predict_and_grad_lower_for_cuda_with_stated_precision(self, rows, machine):
+        def loss(X, t, gamma):
+            return machine(X, t, gamma).decision_function(X).sum()
+
+        traced = jax.jit(jax.value_and_grad(loss, (0, 2))).trace(*data(rows), 0.5)
+        assert_precision_is_stated(traced)
+        assert "callback" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def mixed(gamma):
+    return jaxsvm.kernels.Polynomial(2, gamma) + jaxsvm.kernels.Laplacian(gamma) * (lambda x, z: gamma * x @ z)
+
+
+if __name__ == "__main__":
+    path, *place = sys.argv[1:]
+    found = on_two_processes(*map(int, place)) if place else on_four_devices()
+    np.savez(path, **found, programs=np.frombuffer(compiled_programs().encode(), np.uint8))
