@@ -143,7 +143,7 @@ class Polynomial(_OfDots):
     144.0
     """
 
-    p: int = static(3)
+    p: int = static(default=3)
     gamma: Any = 1.0
     coef0: Any = 1.0
 
@@ -195,7 +195,7 @@ def _distances(a: Array, b: Array, gamma: Any, power: int) -> jax.Array:
     ]
 
     @jax.checkpoint
-    def terms(a: Array, b: Array, weights: Array) -> jax.Array:
+    def terms(a: Array, b: Array, weights: Array) -> Array:
         gaps = [a[k][:, None] - b[k] for k in range(group)]
         # sign(0) = 0 gives the kink of |.| the derivative 0.
         return sum(w * gap * (gap if power == 2 else jnp.sign(gap)) for w, gap in zip(weights, gaps, strict=True))

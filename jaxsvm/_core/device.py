@@ -20,9 +20,12 @@ def is_accelerator() -> bool:
     return bool(current().platform != "cpu")
 
 
-def lockstep_width(problem_size: int) -> int:
-    """How many problems of this many numbers advance side by side."""
-    return max(1, min(1024, 2**19 // problem_size)) if is_accelerator() else 1
+def lockstep_width(variables: int) -> int:
+    """How many problems of this many variables advance side by side: as many as have room for a Newton block."""
+    if not is_accelerator():
+        return 1
+    memory = (current().memory_stats() or {}).get("bytes_limit", 2**34)
+    return min(1024, 1 << max(int(memory // (64 * variables * min(variables, 2048))).bit_length() - 1, 0))
 
 
 def host_threads() -> int:

@@ -22,12 +22,13 @@ STORED_ENTRY_COST = 0.3
 
 @pytree
 class Gram:
-    """`rows` is None for a precomputed kernel. Otherwise `stored`, if any, holds float32 values only."""
+    """`rows` is None for a precomputed kernel. Otherwise a float32 `stored` serves float32 work only."""
 
     space: Space
     rows: Any
     stored: Array | None = None
-    shards: Shards = static(ONE_DEVICE)
+    shards: Shards = static(default=ONE_DEVICE)
+    count: Array | None = None  # of the rows before padding
 
     @staticmethod
     def of(space: Space, X: Any) -> "Gram":
@@ -37,7 +38,7 @@ class Gram:
         if isinstance(X, jax.Array):
             shards = Shards.of(X)
             return Gram(space, shards.adopt(X), shards=shards)
-        return Gram(space, upload_rows(X, bucket(X.shape[0])))
+        return Gram(space, upload_rows(X, bucket(X.shape[0])), count=np.int32(X.shape[0]))
 
     def __len__(self) -> int:
         return len(self.stored if self.rows is None else self.rows)  # type: ignore[arg-type]
@@ -52,6 +53,11 @@ class Gram:
     @property
     def is_sparse(self) -> bool:
         return isinstance(self.rows, SparseRows)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether the kernel calls a user's function, which should see each pair of rows once."""
+        return any(isinstance(k, Function) for k in jax.tree.leaves(self.space, lambda k: isinstance(k, Function)))
 
     @property
     def rank(self) -> float:
@@ -69,13 +75,13 @@ class Gram:
         return targets * self.entry_cost * sources
 
     def _reads_stored(self, dtype: Any) -> bool:
-        return self.stored is not None and (self.rows is None or dtype == jnp.float32)
+        return self.stored is not None and (self.rows is None or dtype == jnp.float32 or self.stored.dtype == jnp.float64)
 
     def block(self, a: Array, b: Array, dtype: Any) -> jax.Array:
         """K[a][:, b]."""
         if self._reads_stored(dtype):
             return self.stored.at[a[:, None], b].get(mode="promise_in_bounds").astype(dtype)  # type: ignore[union-attr]
-        return self.space.block(*(self.space.prepare(self.rows, index, dtype) for index in (a, b)), dtype)
+        return self.space.block(self.space.prepare(self.rows, a, dtype), self.space.prepare(self.rows, b, dtype), dtype)
 
     def columns(self, a: Array, b: Array, dtype: Any) -> jax.Array:
         """`block` for a long `a`, a tile at a time."""
@@ -118,10 +124,9 @@ class Gram:
         """Whether to keep the matrix, for work that would compute it `passes` times, each on a share `spans` of it."""
         if self.stored is not None or self.is_sparse or self.shards.mesh:
             return False
-        costly = any(isinstance(k, Function) for k in jax.tree.leaves(self.space, lambda k: isinstance(k, Function)))
         saves = passes * (self.entry_cost - 3 * STORED_ENTRY_COST / spans) > self.entry_cost + 1
-        size = 4 * len(self) ** 2
-        return (costly or saves) and size <= 2**32 and device.has_room(size, share=0.3)
+        size = (8 if self.is_costly else 4) * len(self) ** 2
+        return (self.is_costly or saves) and size <= 2**32 and device.has_room(size, share=0.3)
 
     def with_stored(self) -> "Gram":
         return dataclasses.replace(self, stored=_whole_matrix(self))
@@ -129,18 +134,19 @@ class Gram:
 
 @jax.jit
 def _whole_matrix(gram: Gram) -> jax.Array:
-    """Tiles on and above the diagonal are computed, and mirrored."""
-    size = len(gram)
-    side = min(size, 224 if size < 3584 else 448)
+    """Tiles on and below the diagonal are computed, and mirrored. A costly kernel's must also serve float64 checks."""
+    size, dtype = len(gram), jnp.float64 if gram.is_costly else jnp.float32
+    side = min(size, max(32, size // 56) if gram.is_costly else 448)
     starts = np.minimum(np.arange(0, size, side), size - side).astype(np.int32)
-    row_starts, column_starts = (jnp.asarray(starts[v]) for v in np.triu_indices(len(starts)))
+    row_starts, column_starts = (jnp.asarray(starts[v]) for v in np.tril_indices(len(starts)))
+    used = len(starts) if gram.count is None else -(-gram.count // side)
 
     def fill(number: Array, matrix: Array) -> jax.Array:
         i, j = row_starts[number], column_starts[number]
-        tile = gram.block(i + iota(side), j + iota(side), jnp.float32)
+        tile = gram.block(i + iota(side), j + iota(side), dtype)
         return lax.dynamic_update_slice(lax.dynamic_update_slice(matrix, tile, (i, j)), tile.T, (j, i))
 
-    return lax.fori_loop(0, len(row_starts), fill, jnp.zeros((size, size), jnp.float32))
+    return lax.fori_loop(jnp.int32(0), jnp.int32(used * (used + 1) // 2), fill, jnp.zeros((size, size), dtype))
 
 
 @jax.jit

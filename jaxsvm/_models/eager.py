@@ -56,11 +56,11 @@ class Resident:
         width = coef.shape[1] + (0 if self.is_sparse else math.prod(schema.shape))
         capacity = bucket(max(len(used), min(schema.count, SPARE_NUMBERS // width))) + WIDEST_TILE * (owner is not None)
         with eagerly():
-            coef = device.upload(
+            padded = device.upload(
                 coef[:, 0] if coef.shape[1] == 1 else coef, (capacity, *[coef.shape[1]] * (coef.shape[1] > 1))
             )
             self.terms = jax.device_put(
-                (space, upload_rows(vectors[used], capacity), coef, ends.astype(np.int32), precise)
+                (space, upload_rows(vectors[used], capacity), padded, ends.astype(np.int32), precise)
             )
         self.least = SOME if capacity * width <= 2**15 else 8  # a small model gains nothing from a second size
         # A batch's rows and its values stay within a few tens of megabytes.

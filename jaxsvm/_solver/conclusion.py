@@ -16,7 +16,8 @@ from jaxsvm._solver.state import Job, State
 def conclude(job: Job, state: State, diagonal: Array) -> Solution:
     unproven = (state.status > int(Status.CONVERGED)) & (state.status <= int(Status.PRECISION))
     if not job.gram.space.kernel.indefinite:
-        closest = state._replace(**dict(zip(("beta", "pull", "error", "proof"), state.closest, strict=True)))
+        beta, pull, error, proof = state.closest
+        closest = state._replace(beta=beta, pull=pull, error=error, proof=proof)
         state = when(unproven.any(), lambda state: select(unproven, closest, state), state)
     xp, problem, proof, form = namespace(job.gram, state), job.problem, state.proof, job.problem.form
     failed = state.status >= FIRST_FAILURE

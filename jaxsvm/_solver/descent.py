@@ -187,14 +187,14 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
 
         gradient = gradient_of(state)
         can_rise, can_fall = awake & (x < upper), awake & (x > lower)
-        ends = [
+        keys = [
             maxima(
                 ordered(jnp.where(can_rise & member, -gradient, -jnp.inf)),
                 ordered(jnp.where(can_fall & member, gradient, -jnp.inf)),
             )
             for member in members
         ]
-        ends = unordered(shards.max(jnp.array(ends)))
+        ends = unordered(shards.max(jnp.array(keys)))
         work = gram.product_cost(shards.sum(active.count).astype(dtype), moved.astype(dtype))
         work += taken.count.astype(dtype) * (0.4 * size if plan.method == "pairs" else 0.02 * size**2)
         state = state._replace(

@@ -19,7 +19,7 @@ from jaxsvm._solver.moves import propose
 from jaxsvm._solver.policy import AIM, ending, next_goal, next_method
 from jaxsvm._solver.prepare import prepare
 from jaxsvm._solver.problem import Problem, Settings, Solution
-from jaxsvm._solver.projection import restore_sums
+from jaxsvm._solver.projection import follow_bounds, restore_sums
 from jaxsvm._solver.refresh import refresh
 from jaxsvm._solver.report import RUNNING
 from jaxsvm._solver.state import START, Job, State, excess_of
@@ -42,7 +42,7 @@ def drive(
     plan = Plan.choose(method, gram, count, variables, problem.groups)
     job = Job(gram, problem, scales, settings, plan, watch, [[] for _ in range(count)])
 
-    start = xp.clip(xp.where(xp.isfinite(start), start, 0), problem.lower, problem.upper)
+    start = follow_bounds(xp.where(xp.isfinite(start), start, 0), problem.lower, problem.upper)
     start = restore_sums(start, problem.lower, problem.upper, problem.group, problem.total)
     zero, none, rows = xp.zeros(count), xp.zeros(count, np.int32), xp.zeros(problem.rows.shape)
     sides = xp.zeros((count, max(problem.groups, 1)))

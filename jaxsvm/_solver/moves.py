@@ -25,7 +25,8 @@ ROUGH = 0.5  # of the unit: a violation above this is far from the optimum
 def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -> Move:
     problem, proof, plan = job.problem, state.proof, job.plan
     xp, count = namespace(job.gram, problem, state), len(running)
-    whole_cost = 0.2 * min(job.variables, WHOLE_BLOCK // 2) ** 3
+    # Roughly what a first Newton block would cost, its compilation included.
+    patience = 3e5 * xp.minimum((problem.lower < problem.upper).sum(-1), 500)
     bound = FLOAT32_BOUND if dtype == np.float32 else math.inf
 
     def shaped(values: Array, dtype: Any = dtype) -> Array:
@@ -41,7 +42,7 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
         state.goal.astype(dtype),
         (ROUGH * proof.hoped_unit).astype(dtype),
         (job.settings.max_iter - state.steps).astype(np.int32),
-        (max(5e7, whole_cost) * 2.0**state.cycle).astype(dtype),
+        (patience * 2.0**state.cycle).astype(dtype),
         (min(newton.low_rank_cost(job.variables, job.gram.rank), 1e20) * 2.0**state.cycle).astype(dtype),
     )
     centre = proof.multipliers if plan.groups else 0

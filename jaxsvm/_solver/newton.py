@@ -52,7 +52,7 @@ def on_block(
     def one(rows: Array, problem: Subproblem, running: Array, seed: Array) -> tuple[Array, Array]:
         variables = len(problem.gradient)
         index = iota(variables) if size >= variables else _sample(problem, seed, size)
-        block = Subproblem(*(v[index] for v in problem[:5]), *problem[5:])
+        block = jax.tree.map(lambda leaf: leaf[index] if leaf.ndim else leaf, problem)
         chosen, live = rows[index % len(rows)], block.lower < block.upper
         K = jnp.where(live[:, None] & live, gram.block(chosen, chosen, jnp.float64), 0)
         change, steps = interior_point(Dense(K), block, groups, running)

@@ -66,6 +66,7 @@ def ending(job: Job, state: State, floor: Array) -> Array:
     exhausted = (state.idle >= MOST_IDLE_MOVES) | (state.moves >= MOST_MOVES)
     solved_whole = (job.variables <= WHOLE_BLOCK) & ~is_indefinite(job, state)
     exhausted |= (solved_whole | blurred) & (state.cycle > MOST_CYCLES)
+    exhausted |= proof.vanished & job.problem.form.needs_margin & (state.cycle > 1)
     endings = {
         Status.OVERFLOW: ~xp.isfinite(proof.objective),
         Status.INSEPARABLE: proof.objective + doubt < floor,

@@ -59,6 +59,22 @@ def restore_sums(beta: Array, lower: Array, upper: Array, group: Array, total: A
     return xp.clip(xp.where(falls, beta - moved, beta + moved), lower, upper)
 
 
+def follow_bounds(beta: Array, lower: Array, upper: Array) -> Array:
+    """A warm start in a box that has grown or shrunk, as it does along C.
+
+    If many variables stand at the same share of their bounds, they were held there, and all move with the box.
+    """
+    xp = namespace(beta, lower, upper)
+    if xp is not jnp and not beta.any():
+        return beta
+    bound = xp.where(beta > 0, upper, lower)
+    shares = xp.where((beta != 0) & (bound != 0), beta / xp.where(bound != 0, bound, 1), 0)
+    top = shares.max(-1, keepdims=True)
+    held = (shares > (1 - 1e-6) * top) & (top > 0)
+    many = held.sum(-1, keepdims=True) > 2 + 0.5 * (shares > 0).sum(-1, keepdims=True)
+    return xp.clip(xp.where(many, xp.where(held, bound, beta / xp.where(many, top, 1)), beta), lower, upper)
+
+
 def move_within(x: Array, change: Array, lower: Array, upper: Array) -> Array:
     """x + change, exactly on a bound where the change, in its own precision, was limited by it."""
     xp = namespace(x, change, lower, upper)

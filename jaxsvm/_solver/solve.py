@@ -70,7 +70,7 @@ def _solve_eagerly(
 
 def _batch_width(count: int, variables: int) -> int:
     """Problems per call: few sizes, so that few compile; on a CPU small enough to stay in its cache."""
-    most = device.lockstep_width(variables // 8) if device.is_accelerator() else 2**15 // variables
+    most = device.lockstep_width(variables) if device.is_accelerator() else 2**15 // variables
     return 1 if count == 1 else max(1, min(most, 4 if count <= 8 else 32 if count <= 256 else 256))
 
 
@@ -119,7 +119,8 @@ def _on_host(leaf: Array) -> Array:
 def _solve_traced(gram: Gram, problem: Problem, start: Array, settings: Settings, method: str) -> Solution:
     def run(shared: tuple[Gram, Settings], problem: Problem, start: Array) -> Solution:
         gram = keep_if_it_pays(shared[0], [problem])
-        solution = drive(gram, survey(gram), *cast_floats((problem, start, shared[1]), jnp.float64), method, Watch())
+        problem, wide_start, settings = cast_floats((problem, start, shared[1]), jnp.float64)
+        solution = drive(gram, survey(gram), problem, wide_start, settings, method, Watch())
         return cast_floats(solution, start.dtype)
 
     return sealed(run, problem_axis=True)((gram, settings), problem, start)
