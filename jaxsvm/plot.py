@@ -100,7 +100,8 @@ def outline(model: OneClass, X: Any, *, ax: Axes | None = None) -> Axes:
     values, inside = model.decision_function(points).reshape(across.shape), model.contains(rows)
     ax.contourf(across, up, values, [0, np.inf], colors=_COLOURS[0], alpha=_TINT)
     _scatter(ax, rows[inside], _COLOURS[0], "o", f"inside ({inside.sum()})", len(rows))
-    ax.scatter(*rows[~inside].T, s=40, color=_ALARM, marker="x", label=f"outside ({(~inside).sum()})")
+    outliers = rows[~inside]
+    ax.scatter(outliers[:, 0], outliers[:, 1], s=40, color=_ALARM, marker="x", label=f"outside ({len(outliers)})")
     _contour(ax, across, up, values, [0], "outline")
     return _legend(ax)
 
@@ -148,13 +149,13 @@ def heatmap(result: SweepResult, *, ax: Axes | None = None) -> Axes:
     """
     if not result.grid:
         raise ValueError("This sweep varies no setting; pass a list of values, such as C=[0.1, 1, 10].")
-    names, held = list(result.grid), (..., *result.best_index[2:])
+    held: Any = (..., *result.best_index[2:])
     scores, converged = (np.atleast_2d(v[held].T) for v in (result.mean_scores, result.converged.all(-1)))
     ax = _axes(ax)
     image = ax.imshow(scores, cmap="cividis", origin="lower", aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=f"mean {result.scoring}")
     ax.set_yticks([])
-    for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=False):
+    for axis, name in zip((ax.xaxis, ax.yaxis), result.grid, strict=False):
         values = result.grid[name]
         ticks = range(0, len(values), -(-len(values) // _MOST_NUMBERED))
         axis.set_ticks(ticks, [label(values[i]) for i in ticks])
@@ -165,7 +166,7 @@ def heatmap(result: SweepResult, *, ax: Axes | None = None) -> Axes:
     for (up, across), score in np.ndenumerate(scores):
         number = "" if max(scores.shape) > _MOST_NUMBERED else "none" if np.isnan(score) else f"{score:.3f}"
         if text := number + ("" if converged[up, across] else "*"):
-            colour = "white" if np.isfinite(score) and image.norm(score) < 0.5 else "black"
+            colour = "white" if score < np.mean(image.get_clim()) else "black"
             ax.text(across, up, text, color=colour, ha="center", va="center", fontsize=8)
     across, up = (*result.best_index, 0)[:2]
     frame = Rectangle((across - 0.5, up - 0.5), 1, 1, fill=False, color=_ALARM, lw=3, clip_on=False, zorder=3)
@@ -284,6 +285,6 @@ def _legend(ax: Axes) -> Axes:
     """Below the axes, where it hides no row."""
     entries = len(ax.get_legend_handles_labels()[1])
     columns = 3 if entries > 4 else entries
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
     ax.legend(ncols=columns, frameon=False, fontsize="small", columnspacing=1.2, handletextpad=0.5, **place)
     return ax
