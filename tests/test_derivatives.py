@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose
 import jaxsvm
 from jaxsvm.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 TOL = 1e-7
 MIX = np.array([1.0, -0.7, 0.4, 1.3, -1.1])  # of the values at the new rows, to make one number
 
@@ -168,7 +170,7 @@ def test_many_classes_and_their_weights(multiclass):
     check(ours, reference, params)
 
 
-@pytest.mark.parametrize("tube", [{"epsilon": 0.2}, {"nu": 0.45}], ids=["epsilon", "nu"])
+@pytest.mark.parametrize("tube", [{"epsilon": 0.2}, {"nu": 0.5}], ids=["epsilon", "nu"])
 def test_regression(tube):
     check(lambda p: jaxsvm.regress(p["X"], p["t"], **keywords(p)), regression, case(C=2, **tube))
 
@@ -186,8 +188,9 @@ def test_ball_and_its_radius(settings):
     check(ours, lambda p: ball(p, linear), case(**settings))
 
 
-def test_ridge():
-    check(lambda p: jaxsvm.ridge(p["X"], p["t"], **keywords(p)), ridge, case(alpha=0.3))
+@pytest.mark.parametrize("targets", [{}, {"t": np.zeros(30)}], ids=["targets", "zeros"])
+def test_ridge(targets):
+    check(lambda p: jaxsvm.ridge(p["X"], p["t"], **keywords(p)), ridge, case(alpha=0.3, **targets))
 
 
 def test_every_kernel_parameter_and_what_a_function_closes_over():
@@ -314,7 +317,7 @@ def test_tiles_in_ridge_and_prediction():
 
 
 def test_the_backward_pass_holds_no_square_matrix():
-    rows = 20_000
+    rows = 200_000
     X = jax.ShapeDtypeStruct((rows, 3), np.float32)
     gradient = jax.grad(lambda X: jaxsvm.fit(X, np.arange(rows) % 2).decision_function(X).sum())
 
@@ -322,7 +325,7 @@ def test_the_backward_pass_holds_no_square_matrix():
         sizes = [getattr(v.aval, "size", 0) for equation in jaxpr.eqns for v in equation.outvars]
         return max([0, *sizes, *map(largest, jax.extend.core.subjaxprs(jaxpr))])
 
-    assert largest(jax.make_jaxpr(gradient)(X).jaxpr) < rows**2 / 20
+    assert largest(jax.make_jaxpr(gradient)(X).jaxpr) < 512 * rows
 
 
 @pytest.mark.parametrize("order", ["vmap of grad", "grad of vmap"])

@@ -20,7 +20,8 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import jaxsvm
 from jaxsvm._core import device
 
-ROWS, FEATURES = 4000, 11
+ROWS, FEATURES = 1920, 11
+GPU_ROWS = 3700  # more than a GPU's block
 TOL = 1e-4
 
 
@@ -51,7 +52,21 @@ def answers(X, signal, names=tuple(MACHINES)):
 
 def small_sweep():
     X, signal = data(120)
-    return jaxsvm.sweep(X, signal > 0, C=[1, 10], gamma=[0.1, 0.5], cv=3, tol=TOL, refit=False)
+    return jaxsvm.sweep(X, signal > 0, C=[1, 10], gamma=[0.1, 0.5], cv=2, tol=TOL, refit=False)
+
+
+def small_loss(X, signal):
+    values = jaxsvm.fit(X, signal > 0, tol=TOL / 10).decision_function(X + 0.5)
+    return values.sum(), values
+
+
+small_gradient = jax.jit(jax.value_and_grad(small_loss, has_aux=True))
+
+
+def precomputed(place):
+    X, signal = data(40)
+    K = place(X @ X.T)
+    return jaxsvm.fit(K, signal > 0, kernel="precomputed", tol=TOL).decision_function(K)
 
 
 def on_four_devices():
@@ -65,11 +80,22 @@ def on_four_devices():
         targets = jax.device_put(signal.astype(np.float32), PartitionSpec("rows"))
         found |= {f"Current {name}": value for name, value in answers(rows, targets, ["two"]).items()}
 
+    predict = jax.jit(MACHINES["two"](rows, signal).decision_function)  # its program lives as long as this name
+    found["jit predict"] = predict(rows)
+    programs = compiled_programs()
+
+    few = jax.device_put(data(40), rows.sharding)
+    (_, found["traced"]), found["traced gradient"] = small_gradient(*few)
+    grid = jax.make_mesh((2, 2), ("rows", "columns"), axis_types=(AxisType.Explicit,) * 2)
+    found["precomputed"] = precomputed(
+        lambda K: jax.device_put(K, NamedSharding(grid, PartitionSpec("rows", "columns")))
+    )
+
     from jaxsvm._solver import solve
 
     used, drive = set(), solve.drive
     solve.drive = lambda gram, *rest: used.update(d.id for d in gram.rows.devices()) or drive(gram, *rest)
-    return found | {"sweep": small_sweep().out_of_fold, "sweep devices": sorted(used)}
+    return found | {"sweep": small_sweep().out_of_fold, "sweep devices": sorted(used), "programs": programs}
 
 
 def on_two_processes(port, number):
@@ -81,7 +107,7 @@ def on_two_processes(port, number):
     sharding = NamedSharding(jax.make_mesh((2,), ("rows",)), PartitionSpec("rows"))
     rows = jax.make_array_from_process_local_data(sharding, np.split(X, 2)[number])
     assert not rows.is_fully_addressable
-    return answers(rows, signal)
+    return answers(rows, signal) | {"programs": compiled_programs()}
 
 
 def run_workers(folder, devices, arguments):
@@ -113,7 +139,8 @@ def run_workers(folder, devices, arguments):
 
 def compiled_programs():
     executables = jax.local_devices()[0].client.live_executables()
-    return "\n".join(module.to_string() for executable in executables for module in executable.hlo_modules())
+    text = "\n".join(module.to_string() for executable in executables for module in executable.hlo_modules())
+    return np.frombuffer(text.encode(), np.uint8)
 
 
 def assert_rows_stay_apart(found, devices):
@@ -154,6 +181,18 @@ def test_four_devices_give_the_single_device_answer(four, single, mesh, name):
 
 def test_a_current_mesh_and_sharded_labels(four, single):
     assert_same(four, single, "two", "Current ")
+
+
+def test_explicitly_sharded_rows_under_jit(four, single):
+    np.testing.assert_allclose(four["jit predict"], single["two"], atol=10 * TOL)
+    (X, signal), direction = data(40), np.random.default_rng(1).normal(size=(40, FEATURES))
+    np.testing.assert_allclose(four["traced"], small_loss(X, signal)[1], atol=10 * TOL)
+    ahead, behind = (small_loss(np.float32(X + step * direction), signal)[0] for step in (1e-3, -1e-3))
+    np.testing.assert_allclose((four["traced gradient"] * direction).sum(), (ahead - behind) / 2e-3, rtol=0.05)
+
+
+def test_a_sharded_precomputed_kernel(four):
+    np.testing.assert_allclose(four["precomputed"], precomputed(np.asarray), atol=10 * TOL)
 
 
 def test_no_step_gathers_the_rows(four):
@@ -198,22 +237,23 @@ def test_the_walk_finds_a_product_without_precision():
 class TestGpuPath:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
-    def as_on_a_gpu(cls, single):
-        """`single` comes first, so that it takes the CPU's path."""
+    def on_a_cpu(cls, single):
+        """The CPU path's answers. While they are in use, the device passes for a GPU."""
+        expected = single | answers(*data(GPU_ROWS), ["two"])
         jax.clear_caches()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(device, "is_accelerator", lambda: True)
-            yield
+            yield expected
         jax.clear_caches()
 
-    @pytest.mark.parametrize("name", ["two", "many"])
-    def test_gives_the_same_answer(self, single, name):
-        assert_same(answers(*data(), [name]), single, name)
+    @pytest.mark.parametrize(("name", "rows"), [("two", GPU_ROWS), ("many", ROWS)])
+    def test_gives_the_same_answer(self, on_a_cpu, name, rows):
+        assert_same(answers(*data(rows), [name]), on_a_cpu, name)
 
     @pytest.mark.parametrize(
         ("rows", "machine"),
         [
-            (ROWS, lambda X, t, g: jaxsvm.fit(X, t > 0, gamma=g)),
+            (GPU_ROWS, lambda X, t, g: jaxsvm.fit(X, t > 0, gamma=g)),
             (60, lambda X, t, g: jaxsvm.fit(X, jnp.digitize(t, jnp.arange(2)), classes=[0, 1, 2], kernel=mixed(g))),
             (ROWS, lambda X, t, g: jaxsvm.ridge(X, t, kernel="linear", alpha=g)),
         ],
@@ -235,4 +275,4 @@ def mixed(gamma):
 if __name__ == "__main__":
     path, *place = sys.argv[1:]
     found = on_two_processes(*map(int, place)) if place else on_four_devices()
-    np.savez(path, **found, programs=np.frombuffer(compiled_programs().encode(), np.uint8))
+    np.savez(path, **found)

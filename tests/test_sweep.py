@@ -19,6 +19,8 @@ from jaxsvm import Status
 from jaxsvm._search import paths
 from jaxsvm._search.folds import make_folds
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 TOL = 1e-5
 rng = np.random.default_rng(0)
 X = rng.normal(size=(90, 4))
@@ -56,7 +58,7 @@ def svc(**settings):
         (TWO, svc(), {"p": [2, 3], "coef0": [0.5, 2]}, {"kernel": "poly"}),
         (TWO, NuSVC(tol=TOL), {"nu": [0.3, 0.5, 0.4], "gamma": [0.3, 1]}, {}),
         (SIGNAL, SVR(tol=TOL), {"epsilon": [0.05, 0.5], "C": [0.3, 3], "gamma": [0.2, "scale"]}, {}),
-        (SIGNAL, NuSVR(tol=TOL), {"nu": [0.2, 0.6], "C": [0.3, 3]}, {}),
+        (SIGNAL, NuSVR(tol=TOL), {"nu": [0.22, 0.61], "C": [0.3, 3]}, {}),  # a whole nu·n/2 leaves b open
     ],
     ids=["two classes", "three classes", "class weights", "kernels", "degree", "nu", "regression", "nu regression"],
 )

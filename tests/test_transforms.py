@@ -16,6 +16,8 @@ from sklearn.datasets import load_breast_cancer
 import jaxsvm
 from jaxsvm import Status
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 TOL = 1e-5
 
 

@@ -16,6 +16,8 @@ from sklearn.svm import SVC, SVR
 
 import jaxsvm
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 rng = np.random.default_rng(0)
 X = rng.normal(size=(62, 3))
 SIGNAL = np.sin(2 * X[:, 0]) + 0.2 * rng.normal(size=62)

@@ -65,8 +65,15 @@ def over_problems(function: Callable[..., T], *batch: Any) -> T:
     count = len(jax.tree.leaves(batch)[0])
     if count == 1:
         return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], batch)))
-    width = device.lockstep_width(max(leaf[0].size for leaf in jax.tree.leaves(batch)))
+    width = device.lockstep_width(max(max(leaf.shape[1:], default=1) for leaf in jax.tree.leaves(batch)))
     return lax.map(lambda one: function(*one), batch, batch_size=min(width, count) if width > 1 else None)
+
+
+def _on_mesh_of(tree: Any) -> contextlib.AbstractContextManager[Any]:
+    """Make new arrays on the explicit mesh that `tree` is on, if any: JAX will not mix the two kinds."""
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree))
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    return contextlib.nullcontext() if mesh is None else jax.sharding.use_abstract_mesh(mesh)
 
 
 def sealed(function: Callable[..., T], problem_axis: bool = False) -> Callable[..., T]:
@@ -79,7 +86,12 @@ def sealed(function: Callable[..., T], problem_axis: bool = False) -> Callable[.
 
     @jax.custom_batching.custom_vmap
     def call(*args: Any) -> T:
-        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        with (
+            jax.enable_x64(True),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+            _on_mesh_of(args),
+        ):
             return function(*args)
 
     @call.def_vmap
@@ -100,7 +112,7 @@ def sealed(function: Callable[..., T], problem_axis: bool = False) -> Callable[.
             def one(*varying: Any) -> T:
                 rest = iter(varying)
                 merged = [next(rest) if flag else leaf for flag, leaf in zip(flags, leaves, strict=True)]
-                return function(*structure.unflatten(merged))
+                return function(*jax.tree.unflatten(structure, merged))
 
             return over_problems(one, *(leaf for flag, leaf in zip(flags, leaves, strict=True) if flag))
 

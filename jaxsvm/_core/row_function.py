@@ -4,6 +4,7 @@ The arrays become leaves, so they can be differentiated and never go stale in a 
 functions with the same program compare equal, so a fresh lambda does not compile again.
 """
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,10 +26,8 @@ class RowFunction:
         self.programs: dict[str, Any] = {}
         self.constants: dict[str, list[Any]] = {}
         self._add("float32")
-        try:
+        with contextlib.suppress(TypeError):  # it mixes its rows with float32 values in a way that will not promote
             self._add("float64")
-        except TypeError:  # it mixes its rows with float32 values in an operation that will not promote
-            pass
         narrow = self.programs["float32"]
         if [v.aval.shape for v in narrow.outvars] != [()]:
             raise ValueError(

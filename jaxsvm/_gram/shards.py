@@ -85,9 +85,12 @@ class Shards:
         mine = (local >= 0) & (local < len(array))
         return self.sum(jnp.where(mine, array[jnp.where(mine, local, 0)].T, 0).T)
 
-    @functools.partial(jax.jit, static_argnums=0)
     def fetch_rows(self, rows: Array, index: Array) -> jax.Array:
         """`take`, called from the host."""
+        return self._take_everywhere(self.adopt(rows), index)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _take_everywhere(self, rows: Array, index: Array) -> jax.Array:
         return self.run(self.take, (self.split(0), PartitionSpec()), PartitionSpec())(rows, index)
 
     def put(self, array: Array, index: Array, valid: Array, values: Array) -> jax.Array:
@@ -105,3 +108,20 @@ class Shards:
 
 
 ONE_DEVICE = Shards()
+
+
+def gathered(array: Array) -> jax.Array:
+    """A traced array, whole on every device. Along an explicit mesh axis, JAX wants to be asked for that."""
+    sharding = jax.typeof(array).sharding
+    return jax.sharding.reshard(array, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else array
+
+
+def on_own_rows(function: Callable[..., jax.Array], rows: Any, shared: Any) -> jax.Array:
+    """`function(*rows, *shared)` under a trace. Rows that an explicit mesh axis splits stay where they are."""
+    sharding = jax.typeof(rows[0]).sharding
+    if not any(sharding.spec):
+        return function(*rows, *shared)
+    split = PartitionSpec(sharding.spec[0])
+    rows = jax.sharding.reshard(rows, sharding.update(spec=split))
+    specs = {"in_specs": (split, PartitionSpec()), "out_specs": split}
+    return jax.shard_map(lambda a, b: function(*a, *b), mesh=sharding.mesh, check_vma=False, **specs)(rows, shared)

@@ -11,7 +11,8 @@ import numpy as np
 from jaxsvm._core.arrays import Array, is_traced, pytree, static
 from jaxsvm._core.precision import Wide, matmul
 from jaxsvm._gram.product import Space
-from jaxsvm._inputs.checks import Checks
+from jaxsvm._gram.shards import on_own_rows
+from jaxsvm._inputs.checks import Checks, on_host
 from jaxsvm._inputs.rows import Schema, is_sparse
 from jaxsvm._models.eager import Resident
 from jaxsvm._models.pairs import spread_over_pairs
@@ -107,6 +108,7 @@ class Expansion:
                 raise ValueError("With a precomputed kernel, pass each new row's own k(x, x) as diagonal=.")
             diagonal = Checks().per_row("diagonal", diagonal, X.shape[0])
         if not is_traced(X, diagonal) and (resident := self._resident):
+            X = on_host(X) if self.vectors is None and isinstance(X, jax.Array) else X
             return resident.evaluate(X, diagonal, then)
         X = X.toarray() if is_sparse(X) else X
         vectors = self.vectors.dense(*self.schema.shape) if isinstance(self.vectors, SparseVectors) else self.vectors
@@ -115,4 +117,5 @@ class Expansion:
         terms = self.space, vectors, self.column_coef(), self.intercept, self.precise
         if not isinstance(X.shape[0], int):  # jax.export with any number of rows
             return then(jax.lax.map(lambda x: evaluate_traced(x[None], None, *terms, self.diagonal_weight)[0], X))
-        return then(evaluate_traced(X, diagonal, *terms, self.diagonal_weight))
+        evaluate = functools.partial(evaluate_traced, diagonal_weight=self.diagonal_weight)
+        return then(on_own_rows(evaluate, (X, diagonal), terms))

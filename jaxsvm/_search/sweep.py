@@ -73,7 +73,7 @@ def sweep(
     X = X if hasattr(X, "shape") and not isinstance(X, jax.Array) else on_host(X)
     X, count, checks = X.tocsr() if is_sparse(X) else X, X.shape[0] if X.shape else 0, Checks()
     regression = is_regression(task, y, "epsilon" in settings or (isinstance(scoring, str) and scoring == "r2"))
-    machine = regress if regression else fit
+    machine: Callable[..., Any] = regress if regression else fit
     grid = Grid.read(settings, machine)
     labels = None if regression else read_labels(y, grid.fixed["classes"], count, checks)
     truth = checks.per_row("y", y, count) if labels is None else labels[1]
@@ -102,7 +102,7 @@ def sweep(
             if not np.isnan(rank[0]) and (not best or rank < best[0]):
                 best = rank, [outcome.values for outcome in outcomes]
     if not best:
-        cause = Status(status.max()).name if status.any() else f"a fold's test rows do not define {name}"
+        cause = Status(int(status.max())).name if status.any() else f"a fold's test rows do not define {name}"
         raise ValueError(
             f"No setting has a score in every fold ({cause}). Check the classes in each fold, and nu or C."
         )

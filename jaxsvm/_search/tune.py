@@ -92,7 +92,8 @@ def tune(
     checks, count = training.checks, training.schema.count
     if training.traced or is_sparse(training.X):
         raise ValueError("tune needs dense, concrete rows. For sparse rows use sweep; under a trace, jax.grad of fit.")
-    shared = {"offset": offset, "tol": tol}
+    steps = whole_number("steps", steps, 1)
+    shared: dict[str, Any] = {"offset": offset, "tol": tol}
     if is_regression(task, y, epsilon is not None):
         truth, weights, codes = checks.per_row("y", y, count), training.weights, None
         machine: Any = functools.partial(regress, epsilon=0.1 if epsilon is None else epsilon, **shared)
@@ -147,7 +148,7 @@ def tune(
     # Models with all coefficients 0 make the first step a cold start of the same compiled program.
     models = jax.tree.map(lambda v: np.zeros(v.shape, v.dtype), jax.eval_shape(loss_of, params, None, data)[1])
     state, visited = optimizer.init(params), []
-    with Watch(progress, whole_number("steps", steps, 1), "tune") as watch:
+    with Watch(progress, steps, "tune") as watch:
         for number in range(steps):
             here = start.at(jax.tree.map(lambda log: np.asarray(log, float), params["logs"]))
             params, state, models, loss = step(params, state, models, data)

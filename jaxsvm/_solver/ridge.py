@@ -179,4 +179,7 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     d_coef = smooth_solve(zero_where(failed, gram), jax.tree.map(lambda v: v[None], system), d_residual[None])[0]
     d_wide, d_precise, d_report = jax.tree.map(no_tangent, result)
     d_objective = -(coef * (d_y + d_residual)).sum() / 2
-    return result, (Wide(d_coef, d_wide.bits), d_precise, dataclasses.replace(d_report, objective=d_objective))
+    # Prediction skips the derivatives of coefficients that are exactly 0, but here those can move too.
+    alive = Wide(coef + jnp.where(mask[:, None] & (coef == 0), 1e-30, 0), result[0].bits)
+    d_report = dataclasses.replace(d_report, objective=d_objective)
+    return (alive, *result[1:]), (Wide(d_coef, d_wide.bits), d_precise, d_report)
