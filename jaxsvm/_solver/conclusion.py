@@ -9,6 +9,7 @@ from jaxsvm._solver.certificate import certify, gap_limit, leeway
 from jaxsvm._solver.policy import is_indefinite
 from jaxsvm._solver.problem import Solution, by_group, of_group
 from jaxsvm._solver.refresh import FLAT, spread
+from jaxsvm._solver.repeats import gather_repeats
 from jaxsvm._solver.report import FIRST_FAILURE, Status
 from jaxsvm._solver.state import Job, State
 
@@ -22,6 +23,8 @@ def conclude(job: Job, state: State, diagonal: Array) -> Solution:
     xp, problem, proof, form = namespace(job.gram, state), job.problem, state.proof, job.problem.form
     failed = state.status >= FIRST_FAILURE
     beta = xp.where(failed[:, None], 0, state.beta)
+    if xp is np and (job.plan.method == "gradient" or state.cycle.any()):
+        beta = gather_repeats(job.gram, problem, beta, state.pull)
     multipliers, quadratic = xp.where(failed[:, None], 0, proof.multipliers), xp.where(failed, 0, proof.quadratic)
     coef, tolerance = problem.per_row(beta), job.settings.tol * proof.unit
 

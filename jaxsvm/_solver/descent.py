@@ -45,7 +45,23 @@ class Plan(NamedTuple):
             size = 3584 if method == "gradient" else 896
         else:
             size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else 1792) if variables > 896 else 896
-        return Plan(method, variables if variables <= size else size, groups)
+        return Plan(method, min(variables, size), groups)
+
+    @property
+    def step_cost(self) -> float:
+        """The work that a step counts for. A gradient step stands for several pair steps; a GPU's are all slow."""
+        return 0.4 * self.size * (8 if self.method == "gradient" or device.is_accelerator() else 1)
+
+    @property
+    def steps_per_call(self) -> int:
+        """About half a second's."""
+        return (
+            30_000
+            if device.is_accelerator()
+            else 10**10 // max(self.size, 4) ** 2
+            if self.method == "gradient"
+            else 2**30
+        )
 
 
 class Task(NamedTuple):
@@ -177,9 +193,8 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         else:
             x = shards.put(x, index, real, new_values)
             order, moved, _ = compact(change != 0)
-            added = gram.product(active, Listed(rows[order], moved), change[order], dtype, many=False, of=sources)[
-                place
-            ]
+            columns = Listed(rows[order], moved)
+            added = gram.product(active, columns, change[order], dtype, many=False, of=sources)[place]
             order, kept_count, _ = compact((new_values > low) & (new_values < high), size // 2)
             # Far from the optimum, adjusting the same variables again would be wasted columns.
             kept, kept_count = index[order], jnp.minimum(kept_count, jnp.where(rough, size // 16, size))
@@ -196,7 +211,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         ]
         ends = unordered(shards.max(jnp.array(keys)))
         work = gram.product_cost(shards.sum(active.count).astype(dtype), moved.astype(dtype))
-        work += taken.count.astype(dtype) * (0.4 * size if plan.method == "pairs" else 0.02 * size**2)
+        work += taken.count.astype(dtype) * plan.step_cost
         state = state._replace(
             lowest=-ends[:, 0],
             highest=ends[:, 1],
@@ -231,7 +246,8 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         return state._replace(running=state.running & (state.work < trust * (task.patience + earned)))
 
     def going(state: Progress) -> jax.Array:
-        return state.running & (state.work < start.work + allowance) & (state.rounds <= HISTORY - ROUNDS_PER_SHRINK)
+        has_time = (state.work < start.work + allowance) & (state.steps - start.steps < plan.steps_per_call)
+        return state.running & has_time & (state.rounds <= HISTORY - ROUNDS_PER_SHRINK)
 
     flat = start._replace(change=start.change.ravel(), awake=start.awake.ravel(), rounds=jnp.int32(0))
     end: Any = lax.while_loop(going, shrink_and_descend, flat)

@@ -29,7 +29,7 @@ class _Flight(NamedTuple):
 
 
 def gradient_steps(block: Block, goal: Array, limit: Array) -> Steps:
-    """Step until the violation is at most `goal`, or about `limit` times."""
+    """Step until the violation is at most `goal`, or `limit` times."""
     _, start_gradient, lower, upper, group, groups = block
     dtype, live = block.K.dtype, lower < upper
 
@@ -102,14 +102,14 @@ def gradient_steps(block: Block, goal: Array, limit: Array) -> Steps:
     stiffness = 1.2 * curvature + softest
     multipliers = stiffness * projection_shift(-start_gradient / stiffness, lower, upper, group, groups)
     flight = _Flight(zero, zero, start_gradient, multipliers, 0 * one, stiffness, direction, one, jnp.int32(0))
-    flight = lax.while_loop(lambda f: (f.count < limit) & (violation(f.x, f.gradient) > goal), burst, flight)
+    flight = lax.while_loop(lambda f: (f.count + BURST <= limit) & (violation(f.x, f.gradient) > goal), burst, flight)
 
     x = restore_sums(flight.x, lower, upper, group, jnp.zeros(groups, dtype))
     pull = times(x)
     descended = (x * (start_gradient + pull / 2)).sum() < 0
     x, gradient = jnp.where(descended, x, 0), start_gradient + jnp.where(descended, pull, 0)
     # Pair steps always descend, so no round is lost where the step size misjudged the block.
-    spare = jnp.where(violation(x, gradient) > goal, jnp.minimum(FINISHING_PAIRS, limit), 0)
+    spare = jnp.where(violation(x, gradient) > goal, jnp.minimum(FINISHING_PAIRS, limit - flight.count), 0)
     rest = pair_steps(Block(block.K, gradient, lower - x, upper - x, group, groups), goal, spare)
     bend = jnp.minimum(rest.bend, (x / length(x) * pull / length(x)).sum())
     return Steps(move_within(x, rest.change, lower, upper), flight.count + rest.count, bend)
