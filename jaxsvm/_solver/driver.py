@@ -34,15 +34,16 @@ def drive(
     settings: Settings,
     method: str,
     watch: Watch,
+    start_pull: Array = None,
 ) -> Solution:
-    """Solve a batch of problems. `sizes` is the survey of the Gram matrix."""
+    """Solve a batch of problems. `sizes` is the Gram matrix's survey; `start_pull` a float32 K @ start, if known."""
     xp = namespace(gram, sizes, problem, start, settings)
     problem, scales, status, floor = prepare(problem, sizes, xp)
     count, variables = problem.linear.shape
     plan = Plan.choose(method, gram, count, variables, problem.groups)
     job = Job(gram, problem, scales, settings, plan, watch, [[] for _ in range(count)])
 
-    start = follow_bounds(xp.where(xp.isfinite(start), start, 0), problem.lower, problem.upper)
+    given, start = start, follow_bounds(xp.where(xp.isfinite(start), start, 0), problem.lower, problem.upper)
     start = restore_sums(start, problem.lower, problem.upper, problem.group, problem.total)
     zero, none, rows = xp.zeros(count), xp.zeros(count, np.int32), xp.zeros(problem.rows.shape)
     sides = xp.zeros((count, max(problem.groups, 1)))
@@ -69,6 +70,9 @@ def drive(
         bend=zero,
         status=status,
     )
+    if start_pull is not None:
+        known = state._replace(beta=given, pull=start_pull, error=scales.error(problem.per_row(given), none > 0))
+        state = select(~coarse & (status == RUNNING) & xp.isfinite(start_pull).all(-1), known, state)
     state = loop(lambda state: (state.status == RUNNING).any(), functools.partial(_advance, job, start, floor), state)
     return conclude(job, state, sizes[0])
 

@@ -15,9 +15,11 @@ from jaxsvm._core.arrays import Array, T, is_traced, pad_to
 from jaxsvm._core.control import eagerly, fetch, sealed
 from jaxsvm._core.precision import callers_float, cast_floats
 from jaxsvm._gram.matrix import Gram, survey
+from jaxsvm._gram.shared import shared_product
 from jaxsvm._solver.derivative import solution_tangent, with_tangents
 from jaxsvm._solver.driver import drive
 from jaxsvm._solver.problem import Problem, Settings, Solution
+from jaxsvm._solver.projection import follow_bounds
 from jaxsvm._solver.watch import Watch
 
 PASSES_PER_FIT = 0.5  # of its own Gram matrix, that a typical fit computes
@@ -47,17 +49,17 @@ def _solve_eagerly(
 ) -> list[Solution]:
     sizes = fetch(survey(gram))
 
-    def run(problem: Problem, start: Array, first: int, width: int) -> Solution:
-        count = min(width, len(start) - first)
-        part, start = jax.tree.map(lambda leaf: pad_to(leaf[first : first + width], width), (problem, start))
+    def run(batch: tuple[Problem, Array, Array], first: int, width: int) -> Solution:
+        count = min(width, len(batch[1]) - first)
+        part, start, pull = jax.tree.map(lambda leaf: pad_to(leaf[first : first + width], width), batch)
         with eagerly():  # the padding's zero unit marks it invalid, so it costs nothing
-            solution = drive(gram, sizes, part, start, settings, method, watch)
+            solution = drive(gram, sizes, part, start, settings, method, watch, pull)
         return solution if count == width else jax.tree.map(lambda leaf: leaf[:count], solution)
 
     parts = [
-        (number, functools.partial(run, problem, start, first, width))
+        (number, functools.partial(run, batch, first, width))
         for number, (problem, start) in enumerate(zip(problems, starts, strict=True))
-        for width in [_batch_width(*start.shape)]
+        for batch, width in [((problem, *_shared_start(gram, problem, start)), _batch_width(*start.shape))]
         for first in range(0, len(start), width)
     ]
     # Collectives from several threads could meet in different orders on different devices.
@@ -66,6 +68,19 @@ def _solve_eagerly(
         _joined([solution for (owner, _), solution in zip(parts, solutions, strict=True) if owner == number])
         for number in range(len(problems))
     ]
+
+
+def _shared_start(gram: Gram, problem: Problem, start: Array) -> tuple[Array, Array | None]:
+    """Warm starts on the same rows, as a sweep's folds are, get their first gradients from one product."""
+    if len(start) == 1 or gram.shards.mesh or not start.any():
+        return start, None
+    if not np.array_equal(problem.rows, np.broadcast_to(np.arange(len(gram)), (len(start), len(gram)))):
+        return start, None
+    start = follow_bounds(start, problem.lower, problem.upper)
+    coef, live = problem.per_row(start), np.flatnonzero(problem.per_row(problem.lower < problem.upper).any(0))
+    sources, pull = np.flatnonzero(coef.any(0)), np.zeros(coef.shape)
+    pull[:, live] = shared_product(gram, live, sources, coef[:, sources].T, precise=False).T
+    return start, pull
 
 
 def _batch_width(count: int, variables: int) -> int:
