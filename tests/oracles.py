@@ -142,9 +142,8 @@ def audit_level(K, coef, intercept, nu, weights=None):
     norm, total = coef @ pull, nu * weights.sum()
     violation = _violation(*_extremes(coef, 0 * weights, weights, pull)) / max(1, abs(intercept) / 1e4)
     primal = norm / 2 + total * intercept + weights @ np.maximum(0, -intercept - pull)
-    floor = 1e-9 * total**2 * abs(K.diagonal()).mean()
-    shift = floor * (norm < floor)
-    return Audit.of(_infeasibility(coef, 0, weights, coef.sum() - total), violation, primal - shift, -norm / 2 - shift)
+    floor = 1e-9 * total**2 * np.average(abs(K.diagonal()), weights=weights)
+    return Audit.of(_infeasibility(coef, 0, weights, coef.sum() - total), violation, primal - floor, -norm / 2 - floor)
 
 
 def audit_one_class(model, K, nu, weights=None):

@@ -8,6 +8,9 @@ import numpy as np
 
 from jaxsvm._core.arrays import Array, is_traced, namespace
 from jaxsvm._core.precision import callers_float
+from jaxsvm._gram.shards import gathered
+
+LARGEST_TARGET = 1e140  # objectives sum products of targets, and must stay within float64
 
 
 class Unsolvable(ValueError):
@@ -45,14 +48,22 @@ class Checks:
         values = as_numbers(name, values)
         return self.finite(name, one_per_row(name, values, rows, columns))
 
-    def finite(self, name: str, values: Array) -> Array:
+    def targets(self, y: Any, rows: int, columns: bool = False) -> Array:
+        y = self.per_row("y", y, rows, columns)
+        if y.size == 0:
+            raise ValueError("y is empty: it has no outputs.")
+        if not is_traced(y) and max(-y.min(), y.max()) > LARGEST_TARGET:
+            raise ValueError("y is too large: its squares overflow float64. Scale the targets.")
+        return y
+
+    def finite(self, name: str, values: Array, columns: tuple[str, ...] | None = None) -> Array:
         """Under a trace, bad values become 0, so that they cannot reach the gradients of other fits."""
         xp = namespace(values)
         finite = xp.isfinite(values)
         if xp is np and not finite.all():
-            raise ValueError(
-                f"{name} contains {'NaN' if np.isnan(values).any() else 'inf'} (first in row {_first(~finite)})."
-            )
+            first = np.unravel_index(finite.argmin(), finite.shape)
+            place = f"row {first[0]}, column {columns[first[1]]!r}" if columns else f"row {first[0]}"
+            raise ValueError(f"{name} contains {'NaN' if np.isnan(values[first]) else 'inf'} (first in {place}).")
         self.require(finite, "", values)
         return values if xp is np else xp.where(finite, values, 0)
 
@@ -66,15 +77,11 @@ class Checks:
         return weights
 
 
-def _first(mask: np.ndarray) -> int:
-    return int(np.argwhere(np.atleast_1d(mask))[0, 0])
-
-
 def as_numbers(name: str, values: Any) -> Array:
     """float64 on the host, or the caller's float under a trace."""
     if is_traced(values):
-        return jax.numpy.asarray(values).astype(callers_float())
-    values = on_host(values)
+        return gathered(jax.numpy.asarray(values)).astype(callers_float())
+    values = as_array(name, values)
     try:
         if values.dtype.kind not in "cUSMm" and not (values.ndim == 0 and values.item() is None):
             return values.astype(float)
@@ -83,13 +90,20 @@ def as_numbers(name: str, values: Any) -> Array:
     raise ValueError(f"{name} must be real numbers without missing values, got {np.ravel(values)[:3].tolist()}.")
 
 
+def as_array(name: str, values: Any) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} is a masked array with missing values; fill them or drop their rows.")
+    try:
+        return on_host(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be an array, or nested lists of equal length.") from error
+
+
 def on_host(values: Any) -> np.ndarray:
     if isinstance(values, jax.Array) and not values.is_fully_addressable:
         from jax.experimental.multihost_utils import process_allgather
 
         return process_allgather(values, tiled=True)
-    if np.ma.is_masked(values):
-        raise ValueError("A masked array has missing values; fill them or drop their rows.")
     return np.asarray(values)
 
 
@@ -109,10 +123,19 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
     return value
 
 
+def switch(name: str, value: Any) -> bool:
+    if is_traced(value):
+        raise ValueError(f"{name} must be True or False; it cannot be traced.")
+    if np.ndim(value) or value not in (0, 1):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
 def whole_number(name: str, value: Any, least: int) -> int:
     if is_traced(value):
         raise ValueError(f"{name} must be a static integer; it cannot be traced.")
     value = value.item() if getattr(value, "ndim", None) == 0 else value
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value).is_integer() or value < least:
+    whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer()
+    if not whole or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
-    return int(value)  # type: ignore[call-overload]
+    return int(value)

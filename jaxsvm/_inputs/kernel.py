@@ -22,7 +22,8 @@ def named_kernel(kernel: Any, p: Any, gamma: Any, coef0: Any) -> kernels.Kernel:
     if isinstance(kernel, type) and issubclass(kernel, kernels.Kernel):
         raise ValueError(f"kernel must be an instance: write {kernel.__name__}(), not {kernel.__name__}.")
     if callable(kernel):
-        if not (isinstance(gamma, str) and gamma == "scale" and not is_traced(p, coef0) and (p, coef0) == (3, 1)):
+        given: Any = (p, 3), (gamma, "scale"), (coef0, 1)
+        if is_traced(p, gamma, coef0) or not all(np.array_equal(value, default) for value, default in given):
             raise ValueError("gamma, p and coef0 go with a kernel's name; a kernel object or function carries its own.")
         return kernel if isinstance(kernel, kernels.Kernel) else kernels.Function(kernel)
     one_of("kernel", kernel, NAMES)
@@ -126,5 +127,5 @@ def centre_of(X: Any, weights: Array) -> Array | None:
     if is_traced(X, weights):
         used = jnp.asarray(weights > 0)
         return jax.lax.stop_gradient(jnp.where(used, jnp.asarray(X).T, 0).sum(-1).T / jnp.maximum(used.sum(), 1))
-    used = np.flatnonzero(weights)
-    return take_rows(X, used[:: len(used) // 512 + 1]).mean(0, dtype=float).astype(X.dtype)
+    index = np.flatnonzero(weights)
+    return take_rows(X, index[:: len(index) // 512 + 1]).mean(0, dtype=float).astype(X.dtype)

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import warnings
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm._core.arrays import Array, is_traced, namespace, pytree, static
-from jaxsvm._inputs.checks import Checks, as_numbers, on_host, one_per_row
+from jaxsvm._gram.shards import gathered
+from jaxsvm._inputs.checks import Checks, as_array, as_numbers, one_per_row
 
 MOST_CLASSES = 2000
 
@@ -59,7 +60,10 @@ class Classes:
             matches = jnp.asarray(y)[:, None] == _for_jax(self.values)
             return jnp.where(matches.any(1), matches.argmax(1), -1)
         distinct, inverse = _unique(y)
-        codes = {label: code for code, label in enumerate(np.asarray(self.values).tolist())}
+        known = np.asarray(self.values)
+        if known.dtype.kind == distinct.dtype.kind and known.dtype.kind in "Mm":  # times compare in one unit
+            known, distinct = (times.astype(np.result_type(known, distinct)) for times in (known, distinct))
+        codes = {label: code for code, label in enumerate(known.tolist())}
         return np.array([codes.get(label, -1) for label in distinct.tolist()])[inverse]
 
 
@@ -87,7 +91,14 @@ def _unique(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_labels(y: Any, rows: int) -> Array:
-    return one_per_row("y", jnp.asarray(y) if is_traced(y) else on_host(y), rows)
+    if is_traced(y):
+        return one_per_row("y", gathered(jnp.asarray(y)), rows)
+    labels = as_array("y", y)
+    if isinstance(y, list | tuple) and labels.dtype.kind in "USf":
+        # NumPy makes text of a NaN or a number among text, and floats of integers that share no integer type.
+        originals = np.array(y, object)
+        labels = labels if (originals == labels.astype(object)).all() else originals
+    return one_per_row("y", labels, rows)
 
 
 def read_labels(y: Any, classes: Any, rows: int, checks: Checks) -> tuple[Classes, Array]:
@@ -101,18 +112,25 @@ def read_labels(y: Any, classes: Any, rows: int, checks: Checks) -> tuple[Classe
         codes = found.encode(y)
     else:
         distinct, codes = _unique(y)
-        if len(distinct) > MOST_CLASSES or (
-            len(distinct) > max(20, rows / 2) and y.dtype.kind == "f" and (y % 1).any()
-        ):
-            raise ValueError(
-                f"y has {len(distinct)} distinct labels in {rows} rows, too many for a classifier (the limit is "
-                f"{MOST_CLASSES}). For a continuous target, use jaxsvm.regress."
-            )
+        _check_class_count(distinct, rows)
         found = Classes.of(distinct)
     checks.require(codes >= 0, "y has labels that are not in classes.")
     if len(found) < 2:
-        raise ValueError(f"y has only one class, {found.values[0]!r}; a classifier needs at least two.")
+        which = f", {found.names.values[0]!r}" if found.names else ""
+        raise ValueError(f"y has only one class{which}; a classifier needs at least two.")
     return found, codes
+
+
+def _check_class_count(distinct: np.ndarray, rows: int) -> None:
+    """Refuse labels that must be a regression's targets, and warn of those that look like them."""
+    finding = f"y has {len(distinct)} distinct labels in {rows} rows"
+    advice = "For a continuous target, use jaxsvm.regress."
+    if len(distinct) > MOST_CLASSES:
+        raise ValueError(f"{finding}, too many for a classifier (the limit is {MOST_CLASSES}). {advice}")
+    if len(distinct) > max(20, rows / 2) and distinct.dtype.kind in "iuf":
+        if (distinct % 1).any():
+            raise ValueError(f"{finding}, and they are not whole numbers. {advice}")
+        warnings.warn(f"{finding}. {advice} If they are classes, list them in classes=.", stacklevel=4)
 
 
 def class_totals(codes: Array, weights: Array, count: int) -> Array:
@@ -122,7 +140,7 @@ def class_totals(codes: Array, weights: Array, count: int) -> Array:
 
 
 def weigh_classes(class_weight: Any, classes: Classes, codes: Array, weights: Array, checks: Checks) -> Array:
-    """Each row's weight times its class's: "balanced", a mapping from labels, or an array in the order of the classes."""
+    """Each row's weight times its class's: "balanced", a mapping or series by label, or an array in class order."""
     if class_weight is None:
         return weights
     if isinstance(class_weight, str):
@@ -134,7 +152,8 @@ def weigh_classes(class_weight: Any, classes: Classes, codes: Array, weights: Ar
         xp = namespace(totals)
         factors = totals.sum() / xp.maximum((totals > 0).sum(), 1) / xp.where(totals > 0, totals, 1)
     else:
-        if isinstance(class_weight, Mapping):
+        if hasattr(class_weight, "items"):
+            class_weight = dict(class_weight.items())
             if not classes.names:
                 raise ValueError("With traced labels, a class_weight mapping needs concrete classes=.")
             if unknown := [label for label in class_weight if label not in classes.names.values]:

@@ -1,6 +1,7 @@
 """Rows as users hold them (lists, arrays, frames, sparse matrices) become one of a few checked forms."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,8 +12,8 @@ from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_float, is_traced, pad_to
 from jaxsvm._core.control import eagerly
 from jaxsvm._core.precision import callers_float
-from jaxsvm._gram.shards import Shards
-from jaxsvm._inputs.checks import Checks, on_host
+from jaxsvm._gram.shards import Shards, gathered
+from jaxsvm._inputs.checks import Checks, as_array
 
 
 def is_sparse(X: Any) -> bool:
@@ -35,6 +36,7 @@ def read_rows(X: Any, checks: Checks, general: bool = False) -> Any:
         X = jnp.asarray(X)
     if isinstance(X, jax.Array) and (is_traced(X) or Shards.of(X).mesh):
         _check_shape(X.shape, general)
+        X = gathered(X) if is_traced(X) else X
         if not (general and jnp.issubdtype(X.dtype, jnp.integer)):
             X = X.astype(X.dtype if X.dtype == np.float64 else np.float32 if is_float(X) else callers_float())
         if is_traced(X):
@@ -46,14 +48,11 @@ def read_rows(X: Any, checks: Checks, general: bool = False) -> Any:
     # One sum finds NaN and inf faster than a test of each value.
     with np.errstate(all="ignore"):
         suspect = values.dtype.kind == "f" and not np.isfinite(values.sum())
-    return checks.finite("X", values) if suspect else values
+    return checks.finite("X", values, column_names(X)) if suspect else values
 
 
 def _numeric(X: Any, general: bool) -> np.ndarray:
-    try:
-        values = on_host(X)
-    except ValueError as error:
-        raise ValueError(f"X must be rows of equal length without missing values: {error}") from None
+    values = as_array("X", X)
     kind = values.dtype.kind
     if kind in "cUSMm" or (kind == "O" and any(isinstance(value, str | bytes) for value in values.flat)):
         raise ValueError(
@@ -122,7 +121,8 @@ def symmetric(K: Array, checks: Checks) -> Array:
     """A precomputed training kernel, with the noise between its two triangles averaged away."""
     if K.shape[0] != K.shape[1]:
         raise ValueError(f"A precomputed kernel must be square to fit, but has shape {K.shape}.")
-    if isinstance(K, np.ndarray):
+    if not is_traced(K):
+        K = as_array("X", K)  # a sharded matrix is gathered
         device.require_room(3 * K.nbytes, "This precomputed kernel")
     mean = K / 2 + K.T / 2
     checks.require(
@@ -130,6 +130,10 @@ def symmetric(K: Array, checks: Checks) -> Array:
         "A precomputed kernel must be symmetric, and this one is further from it than noise explains.",
     )
     return mean
+
+
+def _few(names: Sequence[Any], most: int = 5) -> str:
+    return f"{list(names[:most])}" + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,8 +151,11 @@ class Schema:
         names = tuple(getattr(X, "columns", ()))
         if self.names and names and names != self.names:
             missing, unseen = ([n for n in a if n not in b] for a, b in ((self.names, names), (names, self.names)))
-            problem = f"missing {missing}, unexpected {unseen}" if missing or unseen else "they are in another order"
-            raise ValueError(f"The column names differ from those at fit: {problem}. Expected {list(self.names)}.")
+            problem = f"missing {_few(missing)}, unexpected {_few(unseen)}"
+            raise ValueError(
+                f"The column names differ from those at fit: {problem if missing or unseen else 'in another order'}. "
+                f"Expected model.feature_names, {_few(self.names)}."
+            )
         if is_traced(X):
             rows = jnp.asarray(X)
             _check_shape(rows.shape, self.general)

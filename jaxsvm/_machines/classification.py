@@ -9,15 +9,13 @@ import numpy as np
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace
 from jaxsvm._core.precision import Wide
-from jaxsvm._inputs.checks import Unsolvable, one_of
+from jaxsvm._inputs.checks import Unsolvable, one_of, switch
 from jaxsvm._inputs.kernel import named_kernel
 from jaxsvm._inputs.labels import Classes, class_totals, read_labels, weigh_classes
-from jaxsvm._machines.training import Options, Posed, Training, starting_point, train
+from jaxsvm._machines.training import BYTES_PER_COLUMN_ENTRY, Options, Posed, Training, starting_point, train
 from jaxsvm._models.classifier import Classifier
 from jaxsvm._models.pairs import pair_table, pairs_of
 from jaxsvm._solver.problem import Form, Problem, Readout, Solution
-
-BYTES_PER_PAIR_VARIABLE = 100
 
 
 def fit(
@@ -111,7 +109,8 @@ def weigh_rows(training: Training, labels: tuple[Classes, Array], class_weight: 
     classes, codes = labels
     weights = weigh_classes(class_weight, classes, codes, training.weights, training.checks)
     present = class_totals(codes, weights, len(classes)) > 0
-    training.checks.require(present.sum() >= 2, "Only one class has rows with positive weight; a classifier needs two.", weights, Unsolvable)
+    message = "Only one class has rows with positive weight; a classifier needs two."
+    training.checks.require(present.sum() >= 2, message, weights, Unsolvable)
     return weights, present
 
 
@@ -132,7 +131,7 @@ def pose_classifier(
     multiclass: str = "ovo",
     warm_start: Classifier | None = None,
 ) -> Posed[Classifier]:
-    (classes, codes), checks = labels, training.checks
+    (classes, codes), checks, offset = labels, training.checks, switch("offset", offset)
     if nu is not None and not offset:
         raise ValueError("nu needs offset=True; without an offset, use C.")
     if nu is not None and (is_traced(C) or np.any(C != 1)):
@@ -140,7 +139,10 @@ def pose_classifier(
     C, nu = checks.number("C", C, 0, math.inf, "(]"), None if nu is None else checks.number("nu", nu, 0, 1, "(]")
     weights, present = weigh_rows(training, labels, class_weight)
     by_pairs = one_of("multiclass", multiclass, ("ovo", "ovr")) == "ovo" and len(classes) > 2
-    warm = training.warm_coef(warm_start, Classifier, len(classes) - (by_pairs or len(classes) == 2))
+    columns = len(classes) - (by_pairs or len(classes) == 2)
+    if len(classes) > 2:
+        training.require_room_for(len(classes), "classes")
+    warm = training.warm_coef(warm_start, Classifier, columns)
     if nu is not None and not is_traced(nu, weights, codes):
         _check_nu(nu, class_totals(codes, weights, len(classes)), by_pairs)
 
@@ -149,7 +151,7 @@ def pose_classifier(
         signs, weights = signs[:, None], (abs(signs) * weights)[:, None]
         if nu is None:  # the product inf × 0 would put NaN into derivatives
             bound = xp.where(xp.isinf(C) & (weights > 0), xp.inf, xp.where(xp.isinf(C), 0, C) * weights)
-            total = np.zeros((len(signs), int(bool(offset))))
+            total = np.zeros((len(signs), int(offset)))
         else:
             bound, total = weights, nu * weights.sum(2) / 2 * np.array([1, -1], np.float32)
         lower, upper = xp.where(signs < 0, -bound, 0), xp.where(signs > 0, bound, 0)
@@ -185,6 +187,7 @@ def _pairs_on_all_rows(
 ) -> Posed[Classifier]:
     """For traced labels and sharded rows: each pair spans all rows, the other classes' without weight."""
     xp, (earlier, later) = jnp if training.traced else np, pairs_of(len(present))
+    training.require_room_for(len(earlier), "pairs of classes")
     codes, rows = xp.asarray(codes), np.arange(len(codes))
     signs = (codes == earlier[:, None]).astype(np.int8) - (codes == later[:, None]).astype(np.int8)
     problem = margin_problem(signs * (present[earlier] & present[later])[:, None], weights)
@@ -206,7 +209,7 @@ def _pairs_on_own_rows(
     """Each pair lists its own rows, and pairs of like size are batched, so none pays for the largest."""
     count, used = len(present), np.flatnonzero(weights)
     device.require_room(
-        BYTES_PER_PAIR_VARIABLE * 2 * max(len(used), 56 * count) * count, f"A fit of {count} classes, one-vs-one,"
+        BYTES_PER_COLUMN_ENTRY * 2 * max(len(used), 56 * count) * count, f"A fit of {count} classes, one-vs-one,"
     )
     by_class = used[np.argsort(codes[used], kind="stable")]
     sizes = np.bincount(codes[used], minlength=count)

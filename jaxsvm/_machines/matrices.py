@@ -10,11 +10,11 @@ from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, is_traced
 from jaxsvm._core.control import eagerly
 from jaxsvm._core.precision import callers_float
+from jaxsvm._gram.product import Space
+from jaxsvm._gram.whole import whole_block
 from jaxsvm._inputs.checks import Checks
 from jaxsvm._inputs.kernel import bind_kernel, centre_of, named_kernel, takes_general_rows
 from jaxsvm._inputs.rows import Schema, is_sparse, read_rows
-from jaxsvm._gram.product import Space
-from jaxsvm._gram.whole import whole_block
 from jaxsvm.kernels import Precomputed
 
 
@@ -42,7 +42,8 @@ def _matrix(kernel: Any, X: Any, Z: Any, dtype: Any) -> jax.Array:
         raise ValueError("A precomputed kernel is its own Gram matrix.")
     space = Space(bind_kernel(kernel, X, weights, Checks()), centre_of(X, weights))
     if is_traced(space, X, Z):
-        return whole_block(space, *(rows.toarray() if is_sparse(rows) else rows for rows in (X, Z)), dtype, dtype)
+        X, Z = (rows.toarray() if is_sparse(rows) else rows for rows in (X, Z))
+        return whole_block(space, X, Z, dtype, dtype)
     device.require_room(X.shape[0] * Z.shape[0] * 2 * np.dtype(dtype).itemsize, "This Gram matrix")
     with eagerly():
         return whole_block(space, X, Z, np.result_type(dtype, *(v.dtype for v in (X, Z) if v.dtype.kind == "f")), dtype)

@@ -13,7 +13,7 @@ from jaxsvm._core.arrays import Array, first_that, iota, is_traced, namespace, p
 from jaxsvm._core.control import eagerly, fetch, loop, over_problems, sealed
 from jaxsvm._core.precision import Wide, callers_float, cast_floats
 from jaxsvm._gram.matrix import Gram
-from jaxsvm._inputs.checks import whole_number
+from jaxsvm._inputs.checks import switch, whole_number
 from jaxsvm._inputs.kernel import named_kernel
 from jaxsvm._inputs.labels import read_labels
 from jaxsvm._machines.classification import signs_against_rest, weigh_rows
@@ -47,12 +47,13 @@ def perceptron(
     array([0, 1])
     """
     training = Training.read(X, named_kernel(kernel, p, gamma, coef0), None, y, classes)
-    passes = min(whole_number("max_iter", max_iter, 1), 2**30)
+    passes, offset = min(whole_number("max_iter", max_iter, 1), 2**30), switch("offset", offset)
     labels = read_labels(y, classes, training.schema.count, training.checks)
     present = weigh_rows(training, labels, None)[1]
+    training.require_room_for(len(present), "classes")
     xp = jnp if training.traced else np
     signs = pad_to(xp.asarray(signs_against_rest(labels[1], present), np.int8), len(training.gram), 1)
-    run = functools.partial(_run, offset=float(bool(offset)), passes=passes)
+    run = functools.partial(_run, offset=float(offset), passes=passes)
     if training.traced:
         dtype = callers_float()
         gram = lax.stop_gradient(cast_floats(training.gram, dtype))
@@ -61,7 +62,7 @@ def perceptron(
         with eagerly():
             coef, pull = run(training.gram, signs)
 
-    intercept = coef.sum(1) * bool(offset)
+    intercept = coef.sum(1) * offset
     wrong = ((signs * (pull + intercept[:, None]) <= 0) & (signs != 0)).sum(1).max() / training.schema.count
     endings = {
         Status.INVALID_INPUT: ~xp.asarray(training.checks.passed),
@@ -75,7 +76,8 @@ def perceptron(
         raise ValueError(ADVICE[Status.OVERFLOW])
     if not training.traced and wrong:
         warn(
-            f"The perceptron did not converge: {wrong:.1%} of the rows are wrong after max_iter={passes} passes. They may not be separable; use jaxsvm.fit."
+            f"The perceptron did not converge: {wrong:.1%} of the rows are wrong after max_iter={passes} passes. "
+            "They may not be separable; use jaxsvm.fit."
         )
     intercept = xp.where(status > Status.MAX_ITER, xp.nan, intercept)
     expansion = training.expansion(Wide(coef.T), Wide(intercept), xp.asarray(True))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxsvm._core.arrays import Array, is_traced, namespace
+from jaxsvm._inputs.checks import switch
 from jaxsvm._inputs.kernel import named_kernel
 from jaxsvm._machines.training import Options, Posed, Training, starting_point, train
 from jaxsvm._models.regressor import Regressor
@@ -44,7 +45,7 @@ def regress(
     settings = y, C, epsilon, nu, tol, max_iter, warm_start
     training = Training.read(X, named_kernel(kernel, p, gamma, coef0), sample_weight, *settings)
     options = Options.read(training, tol, max_iter, method)
-    targets = training.checks.per_row("y", y, training.schema.count)
+    targets = training.checks.targets(y, training.schema.count)
     return train(training, pose_regression(training, targets, C, epsilon, nu, offset, warm_start), options, progress)
 
 
@@ -52,6 +53,7 @@ def _read_tube(multipliers: Array, quadratic: Array) -> Readout:
     """The intercept is minus the mean multiplier. With ν there are two, and the tube lies between them."""
     groups = multipliers.shape[1]
     half_width = (multipliers[:, 1] - multipliers[:, 0]) / 2 if groups == 2 else 0 * quadratic
+    half_width = namespace(half_width).maximum(half_width, 0)  # a tube that has closed may round below 0
     return Readout(1 + 0 * quadratic, 0 - multipliers.sum(1) / max(groups, 1), half_width)
 
 
@@ -73,7 +75,7 @@ def pose_regression(
     offset: bool = True,
     warm_start: Regressor | None = None,
 ) -> Posed[Regressor]:
-    checks, weights = training.checks, training.weights
+    checks, weights, offset = training.checks, training.weights, switch("offset", offset)
     if nu is not None and not offset:
         raise ValueError("nu needs offset=True; without an offset, use epsilon.")
     if nu is not None and (is_traced(epsilon) or np.any(epsilon != 0.1)):
@@ -84,10 +86,10 @@ def pose_regression(
     bound = sides * C * weights
     lower, upper = xp.where(sides < 0, bound, 0), xp.where(sides > 0, bound, 0)
     shares = weights / xp.maximum(weights.sum(), 1e-30)
-    spread = ((shares * (y - (shares * y).sum() * bool(offset)) ** 2).sum()) ** 0.5
+    spread = ((shares * (y - (shares * y).sum() * offset) ** 2).sum()) ** 0.5
     unit = xp.where(spread > 1e-14 * abs(shares * y).sum(), unit_for(spread, 100), 1)
     if nu is None:
-        problem = training.problem(TUBE, sides * epsilon - y, lower, upper, np.zeros((1, int(bool(offset)))), unit)
+        problem = training.problem(TUBE, sides * epsilon - y, lower, upper, np.zeros((1, int(offset))), unit)
     else:
         total = C * checks.number("nu", nu, 0, 1, "(]") * weights.sum() / 2 * sides.T
         problem = training.problem(TUBE, -y, lower, upper, total, unit, group=sides < 0)

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import namespace, pad_to
+from jaxsvm._core.precision import Wide
 from jaxsvm._inputs.kernel import named_kernel
 from jaxsvm._machines.training import Options, Training
-from jaxsvm._core.precision import Wide
 from jaxsvm._models.regressor import Regressor
 from jaxsvm._solver.ridge import solve_ridge
 from jaxsvm._solver.watch import Watch
@@ -43,9 +43,8 @@ def ridge(
     training = Training.read(X, named_kernel(kernel, p, gamma, coef0), sample_weight, y, alpha, tol, max_iter)
     checks, weights, size = training.checks, training.weights, len(training.gram)
     settings = Options.read(training, tol, 10_000 if max_iter is None else max_iter).settings
-    y = checks.per_row("y", y, training.schema.count, columns=True)
-    if y.size == 0:
-        raise ValueError("y is empty: it has no outputs.")
+    y = checks.targets(y, training.schema.count, columns=True)
+    training.require_room_for(y.size // len(y), "outputs")
     alpha = checks.number("alpha", alpha, 0, ends="[)")
     xp = jnp if training.traced else np
     shift = alpha / namespace(weights).where(weights > 0, weights, 1)

@@ -29,6 +29,7 @@ M = TypeVar("M", bound=Model)
 
 MOST_ROWS = 2**29
 BYTES_PER_VARIABLE = 320  # the driver's float64 vectors and their temporaries
+BYTES_PER_COLUMN_ENTRY = 100  # what each further problem or output keeps for a row
 MOST_STEPS = 2**30
 
 
@@ -75,6 +76,12 @@ class Training:
         with eagerly():
             return Training(rows, weights, Gram.of(unshared(space), rows), schema, checks, traced)
 
+    def require_room_for(self, count: int, columns: str) -> None:
+        """Refuse at once a fit with more `columns`, each spanning every row, than memory holds."""
+        if not self.traced:
+            size = BYTES_PER_COLUMN_ENTRY * count * len(self.gram)
+            device.require_room(size, f"A fit of {self.schema.count} rows and {count} {columns}")
+
     def problem(
         self,
         form: Form,
@@ -104,6 +111,7 @@ class Training:
         self, coef: Wide, intercept: Wide, precise: Array, owner: Array = None, diagonal_weight: float = 0.0
     ) -> Expansion:
         """From coefficients (rows or more, columns). An eager fit keeps only the support vectors."""
+        support: Array
         vectors: Any
         if self.traced:
             support, vectors = jnp.arange(self.schema.count), Wide(self.X)
@@ -195,7 +203,8 @@ def train_together(training: Training, fits: list[Posed[M]], options: Options, w
         for problem, start in zip(posed.problems, posed.starts, strict=True):
             batches.setdefault(problem.kind, []).append((problem, start))
     joined = [jax.tree.map(lambda *leaves: np.concatenate(leaves), *batch) for batch in batches.values()]
-    solved = solve(training.gram, [batch[0] for batch in joined], [batch[1] for batch in joined], *options, watch) if fits else []
+    problems, starts = [batch[0] for batch in joined], [batch[1] for batch in joined]
+    solved = solve(training.gram, problems, starts, *options, watch) if fits else []
     remaining = dict(zip(batches, solved, strict=True))
 
     def solution_of(problem: Problem) -> Solution:
