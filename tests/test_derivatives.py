@@ -170,7 +170,7 @@ def test_many_classes_and_their_weights(multiclass):
     check(ours, reference, params)
 
 
-@pytest.mark.parametrize("tube", [{"epsilon": 0.2}, {"nu": 0.5}], ids=["epsilon", "nu"])
+@pytest.mark.parametrize("tube", [{"epsilon": 0.2}, {"nu": 0.475}], ids=["epsilon", "nu"])
 def test_regression(tube):
     check(lambda p: jaxsvm.regress(p["X"], p["t"], **keywords(p)), regression, case(C=2, **tube))
 

@@ -142,12 +142,12 @@ def tune(
         (loss, models), slope = jax.value_and_grad(loss_of, has_aux=True)(params, warm, data)
         extras = {"value": loss, "grad": slope, "value_fn": lambda params: loss_of(params, models, data)[0]}
         updates, state = optimizer.update(slope, state, params, **extras)
-        return optax.apply_updates(params, updates), state, models, loss
+        return (*_firmly_typed((optax.apply_updates(params, updates), state, models)), loss)
 
     params = cast_floats({"logs": start.logs(), "sharpness": np.log(2.0)}, callers_float())
     # Models with all coefficients 0 make the first step a cold start of the same compiled program.
     models = jax.tree.map(lambda v: np.zeros(v.shape, v.dtype), jax.eval_shape(loss_of, params, None, data)[1])
-    state, visited = optimizer.init(params), []
+    state, visited = _firmly_typed(optimizer.init(params)), []
     with Watch(progress, steps, "tune") as watch:
         for number in range(steps):
             here = start.at(jax.tree.map(lambda log: np.asarray(log, float), params["logs"]))
@@ -166,6 +166,11 @@ def tune(
     return Tuned(
         machine(X, y, kernel=kernels[best], C=prices[best], sample_weight=sample_weight, progress=progress), history
     )
+
+
+def _firmly_typed(tree: Any) -> Any:
+    """Without weak types, which would differ between the first step and the second and compile it again."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
 
 
 class _Settings(NamedTuple):
