@@ -123,5 +123,5 @@ def on_own_rows(function: Callable[..., jax.Array], rows: Any, shared: Any) -> j
         return function(*rows, *shared)
     split = PartitionSpec(sharding.spec[0])
     rows = jax.sharding.reshard(rows, sharding.update(spec=split))
-    specs = {"in_specs": (split, PartitionSpec()), "out_specs": split}
+    specs: dict[str, Any] = {"in_specs": (split, PartitionSpec()), "out_specs": split}
     return jax.shard_map(lambda a, b: function(*a, *b), mesh=sharding.mesh, check_vma=False, **specs)(rows, shared)
