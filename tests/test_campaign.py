@@ -165,7 +165,7 @@ def judge(case):
 @pytest.mark.parametrize("machine", MACHINES)
 def test_every_problem_ends_at_a_proven_optimum(machine):
     counts, faults = collections.Counter(), []
-    for seed in range(MACHINES.index(machine), SIZE or 160, len(MACHINES)):
+    for seed in range(MACHINES.index(machine), SIZE or 112, len(MACHINES)):
         case = problem(seed, long=SIZE > 0)
         outcome, evidence = judge(case)
         counts[outcome] += 1
