@@ -288,3 +288,9 @@ def test_bad_settings_are_named(settings, message):
 def test_sweep_refuses_a_trace():
     with pytest.raises(ValueError, match="vmap"):
         jax.jit(lambda rows: jaxsvm.sweep(rows, TWO, C=[1]))(X)
+
+
+def test_whole_number_targets_that_are_mostly_distinct_are_regressed():
+    rows = np.random.default_rng(0).normal(size=(120, 3)).astype(np.float32)
+    result = jaxsvm.sweep(rows, np.round(100 * rows[:, 0]).astype(int), C=[1000], gamma=0.1, cv=3)
+    assert result.scoring == "r2" and result.best_score > 0.9

@@ -20,7 +20,11 @@ def is_regression(task: str, y: Any, hinted: bool) -> bool:
     if one_of("task", task, ("auto", "classify", "regress")) != "auto":
         return task == "regress"
     y = on_host(y)
-    return hinted or (y.dtype.kind == "f" and bool((y != np.floor(y))[np.isfinite(y)].any()))
+    if hinted or y.dtype.kind not in "iuf":
+        return hinted
+    distinct = np.unique(y[np.isfinite(y)])
+    # Classes of under four rows could hardly be cross-validated; such whole numbers are counts or prices.
+    return bool((distinct % 1).any()) or len(distinct) > max(20, y.size / 4)
 
 
 def make_folds(cv: Any, X: Any, y: Any, codes: np.ndarray | None, groups: Any, seed: int, rows: int) -> list[Fold]:

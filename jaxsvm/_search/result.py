@@ -25,6 +25,11 @@ class Preprocessed:
     transform: Callable[[Any], Any]
     model: Any
 
+    @property
+    def transformer(self) -> Any:
+        """The fitted transformer, if `preprocess` was one; else None."""
+        return getattr(self.transform, "__self__", None)
+
     def predict(self, X: Any) -> Array:
         """`model.predict` of the transformed rows."""
         return self.model.predict(self.transform(X))

@@ -56,7 +56,8 @@ def sweep(
         response: "decision_function" hands a scoring function the decision values instead.
         preprocess: fitted on each fold's training rows: a scikit-learn transformer, or a function `(X, y)` that
             returns the transformation.
-        task: "classify" or "regress". By default, `epsilon`, "r2" or fractional targets mean regression.
+        task: "classify" or "regress". By default, `epsilon`, "r2" or targets that are fractional or mostly
+            distinct mean regression.
         refit: whether to fit `best_model` on all rows.
         sample_weight: weighs the rows in the fits and in the named scores.
         progress: as in `fit`.

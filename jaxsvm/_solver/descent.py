@@ -50,7 +50,7 @@ class Plan(NamedTuple):
     @property
     def step_cost(self) -> float:
         """The work that a step counts for. A gradient step stands for several pair steps; a GPU's are all slow."""
-        return 0.4 * self.size * (8 if self.method == "gradient" or device.is_accelerator() else 1)
+        return 0.4 * (8 * max(self.size, 1792) if self.method == "gradient" or device.is_accelerator() else self.size)
 
     @property
     def steps_per_call(self) -> int:
