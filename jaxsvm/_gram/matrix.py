@@ -75,7 +75,9 @@ class Gram:
         return targets * self.entry_cost * sources
 
     def _reads_stored(self, dtype: Any) -> bool:
-        return self.stored is not None and (self.rows is None or dtype == jnp.float32 or self.stored.dtype == jnp.float64)
+        return self.stored is not None and (
+            self.rows is None or dtype == jnp.float32 or self.stored.dtype == jnp.float64
+        )
 
     def block(self, a: Array, b: Array, dtype: Any) -> jax.Array:
         """K[a][:, b]."""

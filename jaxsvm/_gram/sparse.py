@@ -10,8 +10,8 @@ from jax import lax
 
 from jaxsvm._core.arrays import Array, T, bucket, iota, pytree, static
 
-SEGMENT = 8  # entries per segment: rows of any length become equal pieces of work
-PAGE = 512  # segments per pass of a loop
+SEGMENT = 16  # entries per segment: rows of any length become equal pieces of work
+PAGE = 256  # segments per pass of a loop
 
 
 @pytree
@@ -38,7 +38,7 @@ class SparseRows:
         columns, values = np.zeros(shape, np.int32), np.zeros(shape, matrix.dtype)
         columns.ravel()[place], values.ravel()[place] = matrix.indices, matrix.data
         squares = np.bincount(owner, matrix.data.astype(float) ** 2, size).astype(float)
-        longest = 1 << max(int(segments.max()) - 1, 15).bit_length()
+        longest = 1 << max(int(segments.max()) - 1, 7).bit_length()
         return SparseRows(columns, values, first.astype(np.int32), squares, matrix.shape[1], longest)
 
     def __len__(self) -> int:

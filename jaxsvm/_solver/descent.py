@@ -24,8 +24,10 @@ from jaxsvm._solver.projection import move_within
 from jaxsvm._solver.working_set import choose_block, sampled, side_scores
 
 ROUNDS_PER_SHRINK = 2
-SHRINK_DISTANCE = 0.5  # a variable at a bound rests once its gradient is this many violations from moving it
-BLOCK_REDUCTION = 0.1  # a block is solved to this share of the violation that it starts with
+# A variable at a bound rests once its gradient is this many violations from moving it. Near the optimum few are
+# awake, so caution is cheap there.
+SHRINK_DISTANCE_FAR, SHRINK_DISTANCE_NEAR = 0.5, 1.5
+BLOCK_REDUCTION = 0.12  # a block is solved to this share of the violation that it starts with
 PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
 HISTORY = 256
 
@@ -181,7 +183,11 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         if whole:  # a row without weight may hold anything
             K = jnp.where((low < high)[:, None] & (low < high), K, 0)
         block = Block(K, of_block(excess), low - old, high - old, of_block(group), groups)
+        most: Array
         steps, most = (pair_steps, 16 * size) if plan.method == "pairs" else (gradient_steps, 2048)
+        if plan.method == "pairs" and not whole:  # polishing a block pays only while it costs less than a new one
+            kernel_work = gram.product_cost(shards.sum(active.count).astype(dtype) + size, size)
+            most = jnp.clip(kernel_work / plan.step_cost, 2 * size, most).astype(jnp.int32)
         taken = steps(block, goal, jnp.minimum(most, task.steps - state.steps))
         new_values = move_within(old, taken.change, low, high)
         change = new_values - old
@@ -231,7 +237,8 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         active, place = Listed(local_rows, jnp.int32(m)), iota(m)
         if not whole:
             excess = gradient_of(state) - of_group(multipliers_of(state), group)
-            far = SHRINK_DISTANCE * violation(state) * (1 if groups else 2)
+            span = violation(state) * (1 if groups else 2)
+            far = jnp.clip(task.rough, SHRINK_DISTANCE_FAR * span, SHRINK_DISTANCE_NEAR * span)
             state = state._replace(
                 awake=state.awake & ~((x <= lower) & (excess > far) | (x >= upper) & (excess < -far))
             )
