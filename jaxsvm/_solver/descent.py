@@ -26,7 +26,8 @@ from jaxsvm._solver.working_set import choose_block, sampled, side_scores
 ROUNDS_PER_SHRINK = 2
 # A variable at a bound rests once its gradient is this many violations from moving it. Near the optimum few are
 # awake, so caution is cheap there.
-SHRINK_DISTANCE_FAR, SHRINK_DISTANCE_NEAR = 0.5, 1.5
+SHRINK_DISTANCE_NEAR = 1.5
+DEAR_ENTRY = 2.5  # where kernel values cost more than this, blocks are greedier and variables rest sooner
 BLOCK_REDUCTION = 0.12  # a block is solved to this share of the violation that it starts with
 PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
 HISTORY = 256
@@ -145,6 +146,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
     start_gradient, lower, upper, group = (v.ravel() for v in (task.gradient, task.lower, task.upper, task.group))
     variables, local_rows = twins * m, task.rows - shards.offset(m)
     whole = size == variables and not shards.mesh
+    luck, shrink_distance = (4, 0.3) if gram.entry_cost > DEAR_ENTRY else (16, 0.5)
     row_of = jnp.tile(task.rows, twins)
     members = [group == g for g in range(groups)] if groups > 1 else [True]
     live_rows = shards.sum((task.lower < task.upper).any(0).sum(dtype=dtype))
@@ -167,7 +169,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         else:
             new = shards.put(awake, state.kept, iota(size // 2) < state.kept_count, False)
             scores = side_scores(excess, new & (x < upper), new & (x > lower), group, groups)
-            scores = sampled(scores, jnp.where(rough, 0.499 * violation(state), 0), state.steps)
+            scores = sampled(scores, jnp.where(rough, 0.499 * violation(state), 0), state.steps, luck)
             chosen = choose_block(scores, Listed(state.kept, state.kept_count), size, shards)
             goal = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state))
         real = iota(size) < chosen.count
@@ -238,7 +240,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         if not whole:
             excess = gradient_of(state) - of_group(multipliers_of(state), group)
             span = violation(state) * (1 if groups else 2)
-            far = jnp.clip(task.rough, SHRINK_DISTANCE_FAR * span, SHRINK_DISTANCE_NEAR * span)
+            far = jnp.clip(task.rough, shrink_distance * span, SHRINK_DISTANCE_NEAR * span)
             state = state._replace(
                 awake=state.awake & ~((x <= lower) & (excess > far) | (x >= upper) & (excess < -far))
             )

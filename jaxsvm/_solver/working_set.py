@@ -40,12 +40,12 @@ def chances(count: int, seed: Array) -> jax.Array:
     return (((mixed ^ (mixed >> 15)) * jnp.uint32(2246822519)) >> 8).astype(jnp.int32).astype(jnp.float32) / 2**24
 
 
-def sampled(scores: Array, worst: Array, seed: Array) -> jax.Array:
-    """Mostly chance in place of rank, for all violators short of the `worst`.
+def sampled(scores: Array, worst: Array, seed: Array, luck: int) -> jax.Array:
+    """Chance to the power `luck` weighs on the rank of all violators short of the `worst`.
 
     Far from the optimum the worst violators resemble one another, and blocks of them zigzag.
     """
-    return jnp.where((scores > 0) & (scores < worst), scores * chances(scores.shape[1], seed) ** 16, scores)
+    return jnp.where((scores > 0) & (scores < worst), scores * chances(scores.shape[1], seed) ** luck, scores)
 
 
 def side_scores(excess: Array, can_rise: Array, can_fall: Array, group: Array, groups: int) -> jax.Array:
