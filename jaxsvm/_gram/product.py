@@ -54,7 +54,7 @@ class Space:
         return jax.tree.map(lambda part: part.ravel()[: len(rows)], parts)
 
     def tile_shape(self, rows: Any, many_sources: bool, targets: int = 0) -> tuple[int, int]:
-        """Targets by sources. Each tile has a fixed cost, and the last ones are padded; `targets` bounds their number."""
+        """Targets by sources, for up to `targets` rows. Each tile has a fixed cost, and the last ones are padded."""
         if device.is_accelerator():
             shape = 28672, 896
         else:

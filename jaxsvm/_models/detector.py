@@ -59,7 +59,8 @@ class OneClass(Model):
         rank = math.floor(rate * (len(scores) + 1) + 1e-9)
         if rank < 1:
             raise ValueError(
-                f"A false-alarm rate of {rate:g} needs at least {math.ceil(1 / rate) - 1} held-out rows, got {len(scores)}."
+                f"A false-alarm rate of {rate:g} needs at least {math.ceil(1 / rate) - 1} held-out rows, "
+                f"got {len(scores)}."
             )
         xp, intercept = namespace(scores), self.expansion.intercept.read()
         score = xp.sort(scores)[rank - 1]

@@ -16,7 +16,7 @@ def allowance() -> float:
 
 
 class Watch:
-    """Counts finished work out of `total`. By default the bar shows on a terminal or in a notebook, once a fit is long."""
+    """Counts finished work out of `total`. By default a long fit shows a bar on a terminal or in a notebook."""
 
     def __init__(self, progress: bool | None = False, total: float = 1, label: str = "fit") -> None:
         interactive = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
