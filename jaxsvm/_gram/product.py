@@ -62,7 +62,7 @@ class Space:
             wide = row_width(rows) > 256  # a tile of wide rows leaves the cache, and should meet more partners
             shape = min(height, 1792 if wide else 3584), 128 << (many_sources + wide) * (height > 224)
         if isinstance(rows, SparseRows) and self.kernel.has_dot_form:
-            return max(shape[0], 14_336), 128
+            return max(shape[0], 3584), 128
         limit = max(8, 2**25 // row_width(rows))
         return min(shape[0], limit), min(shape[1], limit)
 
