@@ -121,18 +121,18 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
     nearer = jnp.stack([end.slack[0] < end.slack[1], end.slack[0] >= end.slack[1]])
     held = nearer & (end.price * typical > end.slack * problem.unit)
     held &= end.price > jnp.minimum(problem.goal / 16, end.slack * diagonal)
-    free = live & ~held.any(0)
-    direction = newton(end, free)
 
-    def polish(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, multipliers = state
-        step, correction = direction(-residual(x, multipliers), x)
-        # Clipping would spoil the stiff directions that the step balances, so it is shortened instead.
-        room = jnp.where(step > 0, upper - x, x - lower)
-        length = jnp.minimum(jnp.where(step != 0, room / jnp.abs(step), 1).min(), 1)
+    def polish(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, multipliers, free, full_steps, steps = state
+        step, correction = newton(end, free)(-residual(x, multipliers), x)
         usable = jnp.isfinite(step).all()
-        moved = jnp.clip(x + length * step, lower, upper)
-        return jnp.where(usable, moved, x), multipliers + jnp.where(usable, length * correction, 0)
+        step, correction = jnp.where(usable, step, 0), jnp.where(usable, correction, 0)
+        # Clipping would spoil the stiff directions that the step balances. It stops at a bound, which then holds.
+        bound = jnp.where(step > 0, upper, lower)
+        reach = jnp.where(step != 0, (bound - x) / step, 2)
+        length = jnp.minimum(reach.min(), 1)
+        x = jnp.where(reach <= length, bound, jnp.clip(x + length * step, lower, upper))
+        return x, multipliers + length * correction, free & (reach > length), full_steps + (length == 1), steps + 1
 
     def value(x: Array) -> jax.Array:
         x = restore_sums(x, lower, upper, problem.group, jnp.zeros(groups))
@@ -140,7 +140,8 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
 
     inside = position(end.slack)
     snapped = jnp.where(held[0], lower, jnp.where(held[1], upper, inside))
-    polished = lax.fori_loop(0, 3, polish, (snapped, end.multipliers))[0]
+    start = snapped, end.multipliers, live & ~held.any(0), jnp.int32(0), jnp.int32(0)
+    polished = lax.while_loop(lambda state: running & (state[3] < 3) & (state[4] < 16), polish, start)[0]
     values = jax.vmap(value)(jnp.stack([polished, inside]))
     sound = values[0] <= values[1] + 1e-4 * end.size + end.gap + 10 * end.noise
     return jnp.where(running, jnp.where(sound, polished, inside), 0), end.steps
