@@ -59,7 +59,7 @@ class Space:
             shape = 28672, 896
         else:
             height = bucket((targets or 57_344) // 16)
-            wide = row_width(rows) > 256  # a tile of wide rows leaves the cache, and should meet more partners
+            wide = row_width(rows) > 512  # a tile of wide rows leaves the cache, and should meet more partners
             shape = min(height, 1792 if wide else 3584), 128 << (many_sources + wide) * (height > 224)
         if isinstance(rows, SparseRows) and self.kernel.has_dot_form:
             return max(shape[0], 3584), 128
