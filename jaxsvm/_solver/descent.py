@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, compact, iota, namespace
+from jaxsvm._core.codegen import wide_jit
 from jaxsvm._core.control import over_problems
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
@@ -125,7 +126,7 @@ def violation_of(lowest: Array, highest: Array, groups: int) -> Array:
     return xp.maximum((highest - lowest if groups else xp.maximum(highest, -lowest)).max(-1), 0)
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@functools.partial(wide_jit, static_argnames="plan")
 def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: Plan) -> Progress:
     """Go on until each problem is done, or has used `allowance` more work and the host wants a look."""
 
