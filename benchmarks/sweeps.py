@@ -98,6 +98,8 @@ def peer_sweep(peer: str, grid: Grid) -> Iterator[Record]:
     from sklearn.model_selection import GridSearchCV
 
     estimator, X, y = peer_estimator(peer, grid.case, cache_size=CACHE_MEGABYTES // 2), grid.case.X, grid.case.y
+    if peer != "cuml":  # tied votes are common at a small C, and jaxsvm breaks them by the decision values
+        estimator.set_params(break_ties=True)
     prefix = "estimator__" * hasattr(estimator, "estimator")
     cells = [{f"{prefix}C": [grid.C[i]], f"{prefix}gamma": [grid.gamma[j]]} for i, j in grid.cells]
     settings = {"cv": _folds(), "n_jobs": 1 if peer == "cuml" else 2, "refit": False, "error_score": "raise"}

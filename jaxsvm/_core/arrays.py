@@ -65,9 +65,11 @@ def select(mask: Array, chosen: T, other: T) -> T:
     xp = namespace(mask, chosen, other)
     if xp is np and mask.all():
         return chosen
-    return jax.tree.map(
-        lambda a, b: xp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b), chosen, other
-    )
+
+    def where(a: Array, b: Array) -> Array:
+        return a if a is b else xp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b)
+
+    return jax.tree.map(where, chosen, other)
 
 
 def first_that(cases: Iterable[tuple[int, Array]], default: int) -> Array:

@@ -69,6 +69,18 @@ def over_problems(function: Callable[..., T], *batch: Any) -> T:
     return lax.map(lambda one: function(*one), batch, batch_size=min(width, count) if width > 1 else None)
 
 
+def over_groups(function: Callable[..., T], size: int, *batch: Any) -> T:
+    """`over_problems` for a `function` of `size` consecutive problems."""
+    grouped = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // size, size, *leaf.shape[1:]), batch)
+    results = over_problems(function, *grouped)
+    return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * size, *leaf.shape[2:]), results)
+
+
+def in_precision(precise: Array, function: Callable[[Any], T]) -> T:
+    """`function(dtype)`, in float64 if `precise`. Both are compiled, so that a change of mind compiles nothing."""
+    return lax.cond(precise, lambda: function(jnp.float64), lambda: function(jnp.float32))
+
+
 def _on_mesh_of(tree: Any) -> contextlib.AbstractContextManager[Any]:
     """Make new arrays on the explicit mesh that `tree` is on, if any: JAX will not mix the two kinds."""
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree))

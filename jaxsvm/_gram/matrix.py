@@ -18,6 +18,7 @@ from jaxsvm._gram.sparse import SEGMENT, SparseRows
 from jaxsvm.kernels import Function, Linear, Precomputed
 
 STORED_ENTRY_COST = 0.3
+COLUMN_COST = 0.005  # of weighing a kernel value once more
 
 
 @pytree
@@ -69,10 +70,10 @@ class Gram:
             return STORED_ENTRY_COST
         return self.space.kernel.entry_cost(self.features * (10 if self.is_sparse else 1))
 
-    def product_cost(self, targets: Array, sources: Array) -> Array:
+    def product_cost(self, targets: Array, sources: Array, columns: int = 1) -> Array:
         if isinstance(self.space.kernel, Linear) and not self.is_sparse:
-            return (targets + sources) * (2 + 0.3 * self.features)
-        return targets * self.entry_cost * sources
+            return (targets + sources) * (2 + 0.3 * self.features * columns**0.5)
+        return targets * (self.entry_cost + COLUMN_COST * (columns - 1)) * sources
 
     def _reads_stored(self, dtype: Any) -> bool:
         return self.stored is not None and (

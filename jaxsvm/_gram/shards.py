@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, T, is_traced
 
 
@@ -35,6 +36,11 @@ class Shards:
     @property
     def count(self) -> int:
         return math.prod(self.mesh.shape[axis] for axis in self.axes) if self.mesh else 1
+
+    @property
+    def host_threads(self) -> int:
+        """Collectives from several threads could meet in different orders on different devices."""
+        return 1 if self.mesh else device.host_threads()
 
     def split(self, axis: int) -> PartitionSpec:
         """The spec of an array whose `axis` runs over the rows."""

@@ -207,7 +207,7 @@ def _pairs_on_own_rows(
     training: Training, codes: Array, weights: Array, present: Array, warm: Array, margin_problem: Any, model: Any
 ) -> Posed[Classifier]:
     """Each pair lists its own rows, and pairs of like size are batched, so none pays for the largest."""
-    count, used = len(present), np.flatnonzero(weights)
+    count, used = len(present), np.flatnonzero(weights if training.listed is None else training.listed)
     device.require_room(
         BYTES_PER_COLUMN_ENTRY * 2 * max(len(used), 56 * count) * count, f"A fit of {count} classes, one-vs-one,"
     )

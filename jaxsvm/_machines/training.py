@@ -43,6 +43,7 @@ class Training:
     schema: Schema
     checks: Checks
     traced: bool  # some argument of the fit is
+    listed: Array = None  # the rows that problems list, if not just those with weight; folds then share kernel values
 
     @staticmethod
     def read(X: Any, kernel: Kernel, sample_weight: Any, *settings: Any) -> "Training":
@@ -197,19 +198,26 @@ def train(training: Training, posed: Posed[M], options: Options, progress: bool 
 
 
 def train_together(training: Training, fits: list[Posed[M]], options: Options, watch: Watch) -> list[M]:
-    """Solve eager fits on the same Gram matrix, with all problems of one shape in one batch."""
+    """Solve eager fits on the same Gram matrix, with all problems of one shape in one batch.
+
+    The fits' first problems come first, then their second ones, so that those on the same rows are neighbours.
+    """
     batches: dict[Any, list[tuple[Problem, Array]]] = {}
     for posed in fits:
         for problem, start in zip(posed.problems, posed.starts, strict=True):
-            batches.setdefault(problem.kind, []).append((problem, start))
-    joined = [jax.tree.map(lambda *leaves: np.concatenate(leaves), *batch) for batch in batches.values()]
+            batches.setdefault((problem.kind, len(start)), []).append((problem, start))
+
+    def interleave(*leaves: Array) -> Array:
+        return np.stack(leaves, 1).reshape(len(leaves) * len(leaves[0]), *leaves[0].shape[1:])
+
+    joined = [jax.tree.map(interleave, *batch) for batch in batches.values()]
     problems, starts = [batch[0] for batch in joined], [batch[1] for batch in joined]
-    solved = solve(training.gram, problems, starts, *options, watch) if fits else []
-    remaining = dict(zip(batches, solved, strict=True))
+    solved = dict(zip(batches, solve(training.gram, problems, starts, *options, watch) if fits else [], strict=True))
+    places = {key: iter(range(len(batch))) for key, batch in batches.items()}
 
     def solution_of(problem: Problem) -> Solution:
-        batch, count = remaining[problem.kind], len(problem.rows)
-        remaining[problem.kind] = jax.tree.map(lambda leaf: leaf[count:], batch)
-        return jax.tree.map(lambda leaf: leaf[:count], batch)
+        key = problem.kind, len(problem.rows)
+        own = slice(next(places[key]), None, len(batches[key]))
+        return jax.tree.map(lambda leaf: leaf[own], solved[key])
 
     return [posed.finish([solution_of(problem) for problem in posed.problems]) for posed in fits]

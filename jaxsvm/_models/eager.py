@@ -6,13 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, iota, pad_to
-from jaxsvm._core.control import eagerly
+from jaxsvm._core.control import eagerly, in_precision
 from jaxsvm._core.precision import unshared
 from jaxsvm._gram.matrix import upload_rows
 from jaxsvm._gram.product import Listed, Space
@@ -116,7 +115,7 @@ def _sum_terms(terms: Any, X: Any, count: Array, diagonal_weight: float) -> jax.
 
         return lax.map(of_segment, (ends[:-1], ends[1:]))
 
-    values = join_segments(lax.cond(precise, lambda: sums(jnp.float64), lambda: sums(jnp.float32)))
+    values = join_segments(in_precision(precise, sums))
     return values + diagonal_weight * space.survey(X)[0][:, None] if diagonal_weight else values
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxsvm._core.arrays import Array, compact, iota, zero_where
-from jaxsvm._core.control import sealed
+from jaxsvm._core.control import in_precision, sealed
 from jaxsvm._core.precision import Wide, callers_float, cast_floats, dot
 from jaxsvm._gram.product import Listed, Space
 from jaxsvm._gram.smooth import smooth_product
@@ -47,8 +46,7 @@ def _values(diagonal_weight: float, precise: Array, failed: Array, terms: Any) -
             weights = weights[order, 0] if weights.shape[1] == 1 else weights[order]
             operands = X, Listed(iota(len(X)), len(X)), rows, Listed(order, count), weights
             shape = space.tile_shape(rows, many_sources=True)
-            ways = [functools.partial(space.product, *operands, dtype, shape) for dtype in (jnp.float64, jnp.float32)]
-            values = lax.cond(precise, *ways).reshape(len(X), -1)
+            values = in_precision(precise, lambda dtype: space.product(*operands, dtype, shape)).reshape(len(X), -1)
             diagonal = space.survey(X)[0] if diagonal_weight else None
         values += intercept.exact() + (diagonal_weight * diagonal[:, None] if diagonal_weight else 0)
         return values.astype(coef.value.dtype)

@@ -59,6 +59,7 @@ def follow_paths(study: Study, grid: Grid, watch: Watch) -> Generator[tuple[Inde
         kernel = _kernel_of(grid, paths)
         weights = study.weights if _folds_share(study, kernel) else study.folds[together[0]].weights(study.weights)
         training = Training.read(study.rows[together[0] % len(study.rows)], kernel, weights)
+        training = dataclasses.replace(training, listed=weights > 0)
         runs = [(number, path) for number in together for path in paths]
         at_once = _runs_that_fit(study, training, len(paths[0]))
         outcomes: Outcomes = {}
@@ -73,7 +74,8 @@ def follow_paths(study: Study, grid: Grid, watch: Watch) -> Generator[tuple[Inde
 
     waiting: Outcomes = {}
     calls = [call for paths in kernels for call in calls_for(paths)]
-    with spread(calls, devices, solver_watch) as results:
+    # On a CPU, one kernel's steps run while the host judges another's.
+    with spread(calls, devices * (2 if len(devices) == 1 < device.host_threads() else 1), solver_watch) as results:
         for outcomes in results:
             waiting |= outcomes
             for index in dict.fromkeys(index for index, _ in outcomes):

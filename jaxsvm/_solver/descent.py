@@ -4,22 +4,22 @@ It solves for the change from the driver's point, so its rounding is relative to
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, bucket, compact, iota, namespace
+from jaxsvm._core.arrays import Array, compact, iota, namespace, select
 from jaxsvm._core.codegen import wide_jit
-from jaxsvm._core.control import over_problems
+from jaxsvm._core.control import over_groups, over_problems
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
 from jaxsvm._solver.gradient import gradient_steps
 from jaxsvm._solver.keys import maxima, ordered, unordered
 from jaxsvm._solver.pairs import Block, pair_steps
+from jaxsvm._solver.plan import Plan
 from jaxsvm._solver.problem import of_group
 from jaxsvm._solver.projection import move_within
 from jaxsvm._solver.working_set import choose_block, sampled, side_scores
@@ -31,41 +31,8 @@ SHRINK_DISTANCE_NEAR = 1.5
 DEAR_ENTRY = 2.5  # where kernel values cost more than this, blocks are greedier and variables rest sooner
 BLOCK_REDUCTION = 0.12  # a block is solved to this share of the violation that it starts with
 PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
+FIRST_REST = 0.15  # no variable rests until this share of the rows can, so that all pulls stay current for longer
 HISTORY = 256
-
-
-class Plan(NamedTuple):
-    """The static choices of a descent."""
-
-    method: str
-    size: int
-    groups: int
-
-    @staticmethod
-    def choose(method: str, gram: Gram, problems: int, variables: int, groups: int) -> "Plan":
-        if method == "auto":
-            method = "gradient" if device.is_accelerator() and problems == 1 else "pairs"
-        if device.is_accelerator():
-            size = 3584 if method == "gradient" else 896
-        else:
-            size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else 1792) if variables > 896 else 896
-        return Plan(method, min(variables, size), groups)
-
-    @property
-    def step_cost(self) -> float:
-        """The work that a step counts for. A gradient step stands for several pair steps; a GPU's are all slow."""
-        return 0.4 * (8 * max(self.size, 1792) if self.method == "gradient" or device.is_accelerator() else self.size)
-
-    @property
-    def steps_per_call(self) -> int:
-        """About half a second's."""
-        return (
-            30_000
-            if device.is_accelerator()
-            else 10**10 // max(self.size, 4) ** 2
-            if self.method == "gradient"
-            else 2**30
-        )
 
 
 class Task(NamedTuple):
@@ -88,6 +55,9 @@ class Progress(NamedTuple):
     change: Array
     pull: Array  # K @ change, kept current on the rows of awake variables
     awake: Array
+    waypoint: Array  # the last change at which every variable was awake
+    waypoint_pull: Array
+    travel: Array  # the sum of the rounds' squared changes, up to it
     kept: Array  # the free variables that stay for the next block, newest first
     kept_count: Array
     lowest: Array  # per group, of the gradients of the variables that can rise
@@ -107,6 +77,9 @@ class Progress(NamedTuple):
             xp.zeros_like(task.gradient),
             xp.zeros(task.rows.shape, dtype),
             task.lower < task.upper,
+            xp.zeros_like(task.gradient),
+            xp.zeros(task.rows.shape, dtype),
+            zero,
             xp.zeros((count, plan.size // 2), "int32"),
             none,
             lowest.astype(dtype),
@@ -131,22 +104,40 @@ def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: 
     """Go on until each problem is done, or has used `allowance` more work and the host wants a look."""
 
     def local(gram: Gram, task: Task, progress: Progress, allowance: Array) -> Progress:
-        return over_problems(functools.partial(_descend, gram, plan, allowance), task, progress)
+        if plan.size < task.gradient[0].size or gram.shards.mesh:
+            return over_problems(functools.partial(_descend, gram, plan, allowance, None), task, progress)
+
+        def on_same_rows(task: Task, progress: Progress) -> Progress:
+            K = _whole_block(gram, task, progress.running)
+            return over_problems(functools.partial(_descend, gram, plan, allowance, K), task, progress)
+
+        return over_groups(on_same_rows, plan.share, task, progress)
 
     shards, same = gram.shards, PartitionSpec()
     rows, variables = shards.split(1), shards.split(2)
     task_specs = Task(rows, *[variables] * 5, *[same] * 5)  # type: ignore[arg-type]
-    progress_specs = Progress(variables, rows, variables, *[same] * 10)  # type: ignore[arg-type]
+    progress_specs = Progress(variables, rows, variables, variables, rows, *[same] * 11)  # type: ignore[arg-type]
     run = shards.run(local, (gram.specs(), task_specs, progress_specs, same), progress_specs)
     return run(gram, task, progress, allowance)
 
 
-def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progress) -> Progress:
+def _whole_block(gram: Gram, task: Task, running: Array) -> jax.Array:
+    """The one block of problems on the same rows. A row that none of them weighs may hold anything."""
+    live = ((task.lower < task.upper).reshape(len(running), -1) & running[:, None]).any(0)
+    rows, dtype = jnp.tile(task.rows[0], task.lower.shape[1]), task.gradient.dtype
+    return lax.cond(
+        running.any(),
+        lambda: jnp.where(live[:, None] & live, gram.block(rows, rows, dtype), 0),
+        lambda: jnp.zeros((len(rows), len(rows)), dtype),
+    )
+
+
+def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task: Task, start: Progress) -> Progress:
     shards, size, groups = gram.shards, plan.size, plan.groups
     dtype, (twins, m) = task.gradient.dtype, task.gradient.shape
     start_gradient, lower, upper, group = (v.ravel() for v in (task.gradient, task.lower, task.upper, task.group))
     variables, local_rows = twins * m, task.rows - shards.offset(m)
-    whole = size == variables and not shards.mesh
+    whole = whole_block is not None
     luck, shrink_distance = (4, 0.3) if gram.entry_cost > DEAR_ENTRY else (16, 0.5)
     row_of = jnp.tile(task.rows, twins)
     members = [group == g for g in range(groups)] if groups > 1 else [True]
@@ -162,7 +153,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
     def violation(state: Progress) -> jax.Array:
         return violation_of(state.lowest, state.highest, groups)
 
-    def round_(active: Listed, place: Array, state: Progress) -> Progress:
+    def round_(active: Listed, place: Array, all_awake: Array, state: Progress) -> Progress:
         x, awake, rough = state.change, state.awake, violation(state) > task.rough
         excess = gradient_of(state) - of_group(multipliers_of(state), group)
         if whole:
@@ -173,6 +164,11 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
             scores = sampled(scores, jnp.where(rough, 0.499 * violation(state), 0), state.steps, luck)
             chosen = choose_block(scores, Listed(state.kept, state.kept_count), size, shards)
             goal = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state))
+            if not shards.mesh:  # a block that holds every variable still awake is the last
+                everyone, count, _ = compact(awake, size)
+                last = count < size
+                chosen = select(last, Listed(everyone, count), chosen)
+                goal = jnp.where(last, 0.9 * task.goal, goal)
         real = iota(size) < chosen.count
         index = jnp.where(real, chosen.index, chosen.index[0])
 
@@ -182,15 +178,14 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         old = of_block(x)
         low, high = (jnp.where(real, of_block(bound), old) for bound in (lower, upper))
         sources, rows = gram.gather(of_block(row_of))
-        K = sources.block(rows, rows, dtype)
-        if whole:  # a row without weight may hold anything
-            K = jnp.where((low < high)[:, None] & (low < high), K, 0)
+        K = whole_block if whole else sources.block(rows, rows, dtype)
         block = Block(K, of_block(excess), low - old, high - old, of_block(group), groups)
         most: Array
         steps, most = (pair_steps, 16 * size) if plan.method == "pairs" else (gradient_steps, 2048)
         if plan.method == "pairs" and not whole:  # polishing a block pays only while it costs less than a new one
             kernel_work = gram.product_cost(shards.sum(active.count).astype(dtype) + size, size)
             most = jnp.clip(kernel_work / plan.step_cost, 2 * size, most).astype(jnp.int32)
+            most = most if shards.mesh else jnp.where(last, 16 * size, most)
         taken = steps(block, goal, jnp.minimum(most, task.steps - state.steps))
         new_values = move_within(old, taken.change, low, high)
         change = new_values - old
@@ -207,7 +202,8 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
             order, kept_count, _ = compact((new_values > low) & (new_values < high), size // 2)
             # Far from the optimum, adjusting the same variables again would be wasted columns.
             kept, kept_count = index[order], jnp.minimum(kept_count, jnp.where(rough, size // 16, size))
-        state = state._replace(change=x, pull=state.pull + added, kept=kept, kept_count=kept_count)
+        travel = state.travel + all_awake * (change * change).sum()
+        state = state._replace(change=x, pull=state.pull + added, travel=travel, kept=kept, kept_count=kept_count)
 
         gradient = gradient_of(state)
         can_rise, can_fall = awake & (x < upper), awake & (x > lower)
@@ -237,18 +233,25 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
 
     def shrink_and_descend(state: Progress) -> Progress:
         x = state.change
-        active, place = Listed(local_rows, jnp.int32(m)), iota(m)
+        active, place, all_awake = Listed(local_rows, jnp.int32(m)), iota(m), jnp.ones((), bool)
         if not whole:
             excess = gradient_of(state) - of_group(multipliers_of(state), group)
             span = violation(state) * (1 if groups else 2)
             far = jnp.clip(task.rough, shrink_distance * span, SHRINK_DISTANCE_NEAR * span)
-            state = state._replace(
-                awake=state.awake & ~((x <= lower) & (excess > far) | (x >= upper) & (excess < -far))
-            )
+            # A warm start's first steps move every gradient, even where its violation is small.
+            far = jnp.where(state.steps == 0, SHRINK_DISTANCE_NEAR * span, far)
+            awake = state.awake & ~((x <= lower) & (excess > far) | (x >= upper) & (excess < -far))
+            all_awake = shards.sum(awake.reshape(twins, m).any(0).sum(dtype=dtype)) > (1 - FIRST_REST) * live_rows
+            state = state._replace(awake=awake | (all_awake & state.awake))
             positions, count, place = compact(state.awake.reshape(twins, m).any(0))
             active = Listed(local_rows[positions], count)
         last = state.rounds + ROUNDS_PER_SHRINK
-        state = lax.while_loop(lambda s: s.running & (s.rounds < last), functools.partial(round_, active, place), state)
+        rounds = functools.partial(round_, active, place, all_awake)
+        state = lax.while_loop(lambda s: s.running & (s.rounds < last), rounds, state)
+        state = state._replace(
+            waypoint=jnp.where(all_awake, state.change, state.waypoint),
+            waypoint_pull=jnp.where(all_awake, state.pull, state.waypoint_pull),
+        )
         support = shards.sum((task.was_support.ravel() | (state.change != 0)).sum(dtype=dtype))
         earned = jnp.minimum(PASSES_OF_PATIENCE * gram.product_cost(live_rows, support), task.rescue_cost)
         # A stalled descent stays far from the optimum; one that got near has earned more time.
@@ -259,6 +262,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, task: Task, start: Progre
         has_time = (state.work < start.work + allowance) & (state.steps - start.steps < plan.steps_per_call)
         return state.running & has_time & (state.rounds <= HISTORY - ROUNDS_PER_SHRINK)
 
-    flat = start._replace(change=start.change.ravel(), awake=start.awake.ravel(), rounds=jnp.int32(0))
-    end: Any = lax.while_loop(going, shrink_and_descend, flat)
-    return end._replace(change=end.change.reshape(twins, m), awake=end.awake.reshape(twins, m))
+    def shaped(state: Progress, *shape: int) -> Progress:
+        return state._replace(**{name: getattr(state, name).reshape(shape) for name in ("change", "awake", "waypoint")})
+
+    return shaped(lax.while_loop(going, shrink_and_descend, shaped(start, -1)._replace(rounds=jnp.int32(0))), twins, m)

@@ -14,9 +14,9 @@ from jaxsvm._core.precision import ROUNDOFF32
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._solver.certificate import Certificate, certify, stretch
 from jaxsvm._solver.conclusion import conclude
-from jaxsvm._solver.descent import Plan
 from jaxsvm._solver.moves import propose
-from jaxsvm._solver.policy import AIM, ending, next_goal, next_method
+from jaxsvm._solver.plan import Plan
+from jaxsvm._solver.policy import aim, ending, next_goal, next_method
 from jaxsvm._solver.prepare import prepare
 from jaxsvm._solver.problem import Problem, Settings, Solution
 from jaxsvm._solver.projection import follow_bounds, restore_sums
@@ -34,16 +34,14 @@ def drive(
     settings: Settings,
     method: str,
     watch: Watch,
-    start_pull: Array = None,
 ) -> Solution:
-    """Solve a batch of problems. `sizes` is the Gram matrix's survey; `start_pull` a float32 K @ start, if known."""
+    """Solve a batch of problems. `sizes` is the Gram matrix's survey."""
     xp = namespace(gram, sizes, problem, start, settings)
     problem, scales, status, floor = prepare(problem, sizes, xp)
-    count, variables = problem.linear.shape
-    plan = Plan.choose(method, gram, count, variables, problem.groups)
+    count, plan = len(start), Plan.choose(method, gram, problem)
     job = Job(gram, problem, scales, settings, plan, watch, [[] for _ in range(count)])
 
-    given, start = start, follow_bounds(xp.where(xp.isfinite(start), start, 0), problem.lower, problem.upper)
+    start = follow_bounds(xp.where(xp.isfinite(start), start, 0), problem.lower, problem.upper)
     start = restore_sums(start, problem.lower, problem.upper, problem.group, problem.total)
     zero, none, rows = xp.zeros(count), xp.zeros(count, np.int32), xp.zeros(problem.rows.shape)
     sides = xp.zeros((count, max(problem.groups, 1)))
@@ -56,7 +54,7 @@ def drive(
         error=rows,
         proof=blank,
         closest=(0 * start, rows, rows, blank),
-        goal=AIM * settings.tol * problem.unit,
+        goal=aim(job) * settings.tol * problem.unit,
         method=none + START,
         streak=none,
         cycle=none,
@@ -70,9 +68,6 @@ def drive(
         bend=zero,
         status=status,
     )
-    if start_pull is not None:
-        known = state._replace(beta=given, pull=start_pull, error=scales.error(problem.per_row(given), none > 0))
-        state = select(~coarse & (status == RUNNING) & xp.isfinite(start_pull).all(-1), known, state)
     state = loop(lambda state: (state.status == RUNNING).any(), functools.partial(_advance, job, start, floor), state)
     return conclude(job, state, sizes[0])
 

@@ -1,5 +1,6 @@
 """The ways to propose a better point: descent, and the two kinds of Newton step."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,10 +11,12 @@ from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, select
 from jaxsvm._core.control import fetch, loop, when
 from jaxsvm._solver import newton
+from jaxsvm._solver.batches import in_threads
+from jaxsvm._solver.certificate import TINY, norm
 from jaxsvm._solver.descent import Progress, Task, descend, violation_of
 from jaxsvm._solver.interior import Subproblem
 from jaxsvm._solver.projection import move_within
-from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, count_free, excess_of
+from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, Waypoint, count_free, excess_of
 from jaxsvm._solver.watch import allowance
 
 WHOLE_BLOCK = 1792  # up to this many variables, one Newton block holds them all
@@ -47,26 +50,48 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
     )
     centre = proof.multipliers if plan.groups else 0
     progress = Progress.start(task, plan, proof.lowest - centre, proof.highest - centre, running)
-    slice_of_work = np.array(math.inf if xp is not np else allowance() / min(count, 4), dtype)
 
     def advance(progress: Progress) -> Progress:
-        progress = descend(job.gram, task, progress, slice_of_work, plan)
-        if xp is np:
-            _record(job, state, progress)
+        if xp is not np:
+            return descend(job.gram, task, progress, np.array(math.inf, dtype), plan)
+        progress = _descend_awhile(job, task, progress)
+        _record(job, state, progress)
         return progress
 
     progress = loop(lambda progress: fetch(progress.running).any(), advance, progress)
     end = fetch(job.gram.shards.collect(progress))
-    change = end.change.reshape(count, -1)
     reached = violation_of(end.lowest, end.highest, plan.groups) <= task.goal
-    beta = move_within(state.beta, change, problem.lower, problem.upper)
-    return select(running, Move(beta, end.steps, reached, *(v.astype(float) for v in (end.work, end.bend))), move)
+
+    def after(change: Array) -> Array:
+        return move_within(state.beta, change.reshape(count, -1), problem.lower, problem.upper)
+
+    beta = after(end.change)
+    passed = beta if job.is_whole else after(end.waypoint)
+    pull, travel, work, bend = (v.astype(float) for v in (end.waypoint_pull, end.travel, end.work, end.bend))
+    detour = xp.maximum(travel**0.5 / xp.maximum(norm(passed - state.beta), TINY), 1)
+    return select(running, Move(beta, Waypoint(passed, pull, detour), end.steps, reached, work, bend), move)
+
+
+def _descend_awhile(job: Job, task: Task, progress: Progress) -> Progress:
+    """One slice of work. Large problems each get a thread, because the steps of one use a single core."""
+    count, dtype, threads = len(task.goal), task.gradient.dtype, job.gram.shards.host_threads
+    if threads == 1 or count == 1 or job.variables <= WHOLE_BLOCK:
+        return descend(job.gram, task, progress, np.array(allowance() / min(count, 4), dtype), job.plan)
+
+    def one(number: int) -> Progress:
+        own = jax.tree.map(lambda leaf: leaf[number : number + 1], (task, progress))
+        return fetch(descend(job.gram, *own, np.array(allowance(), dtype), job.plan._replace(share=1)))
+
+    # More threads than cores, so that no core waits while an odd problem finishes.
+    ends = in_threads([functools.partial(one, number) for number in range(count)], 3 * threads, job.watch)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *ends)
 
 
 def _record(job: Job, state: State, progress: Progress) -> None:
     histories, rounds = fetch((progress.history, progress.rounds))
-    for kept, history, count, unit in zip(job.history, histories, rounds, state.proof.unit, strict=True):
-        kept.extend((history[:count] / unit).tolist())
+    relative = histories[:, : rounds.max()] / state.proof.unit[:, None]
+    for kept, history, count in zip(job.history, relative.tolist(), rounds.tolist(), strict=True):
+        kept.extend(history[:count])
     latest = np.array([kept[-1] if kept else 1.0 for kept in job.history])
     job.watch.tick(np.nan_to_num(np.log(latest / 2) / np.log(job.settings.tol / 4)).clip(0, 1).sum(), id(job.history))
 
@@ -137,7 +162,8 @@ def propose(job: Job, state: State, running: Array) -> Move:
     """Each running problem's next point, by its own method."""
     xp = namespace(job.gram, state)
     zero = xp.zeros(len(running))
-    move = Move(state.beta, xp.zeros(len(running), np.int32), xp.zeros(len(running), bool), zero, zero)
+    here = Waypoint(state.beta, xp.zeros_like(state.pull), zero)
+    move = Move(state.beta, here, xp.zeros(len(running), np.int32), xp.zeros(len(running), bool), zero, zero)
     descends = running & (state.method == DESCENT)
     # Under a trace every branch is compiled, so float64 descent is left out where one Newton block does its job.
     wide = state.wide & (xp is np or job.variables > WHOLE_BLOCK)

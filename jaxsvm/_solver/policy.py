@@ -15,9 +15,14 @@ MOST_CYCLES = 4  # where Newton steps have seen the whole problem, or float64 is
 LONGEST_STREAK = 30
 
 
+def aim(job: Job) -> float:
+    """In a single block steps cost less than judging their result, so it aims where the gap has closed too."""
+    return AIM / 2.5 if job.is_whole and job.plan.method == "pairs" else AIM
+
+
 def next_goal(job: Job, state: State, starts: Array) -> Array:
     xp, proof, tol = namespace(state), state.proof, job.settings.tol
-    goal = AIM * tol * proof.hoped_unit
+    goal = aim(job) * tol * proof.hoped_unit
     # The gap falls in proportion to the violation; aim just under its limit.
     shrink = xp.clip(0.5 * gap_limit(tol) / xp.maximum(proof.worst_gap, 1e-300), 0.2, 0.7)
     tighter = xp.minimum(xp.where(proof.violation > 0, proof.violation, xp.inf), state.goal) * shrink

@@ -1,25 +1,22 @@
 """The solver's door: batches of problems go in, eagerly or under a caller's trace."""
 
-import concurrent.futures
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, T, is_traced, pad_to
+from jaxsvm._core.arrays import Array, is_traced
 from jaxsvm._core.control import eagerly, fetch, sealed
 from jaxsvm._core.precision import callers_float, cast_floats
 from jaxsvm._gram.matrix import Gram, survey
-from jaxsvm._gram.shared import shared_product
+from jaxsvm._solver.batches import batch_of, batch_width, in_threads, joined
 from jaxsvm._solver.derivative import solution_tangent, with_tangents
 from jaxsvm._solver.driver import drive
 from jaxsvm._solver.problem import Problem, Settings, Solution
-from jaxsvm._solver.projection import follow_bounds
 from jaxsvm._solver.watch import Watch
 
 PASSES_PER_FIT = 0.5  # of its own Gram matrix, that a typical fit computes
@@ -49,69 +46,15 @@ def _solve_eagerly(
 ) -> list[Solution]:
     sizes = fetch(survey(gram))
 
-    def run(batch: tuple[Problem, Array, Array], first: int, width: int) -> Solution:
-        count = min(width, len(batch[1]) - first)
-        part, start, pull = jax.tree.map(lambda leaf: pad_to(leaf[first : first + width], width), batch)
-        with eagerly():  # the padding's zero unit marks it invalid, so it costs nothing
-            solution = drive(gram, sizes, part, start, settings, method, watch, pull)
-        return solution if count == width else jax.tree.map(lambda leaf: leaf[:count], solution)
+    def run(problem: Problem, start: Array, first: int, width: int) -> Solution:
+        return drive(gram, sizes, *batch_of(problem, start, first, width), settings, method, watch)
 
-    parts = [
-        (number, functools.partial(run, batch, first, width))
-        for number, (problem, start) in enumerate(zip(problems, starts, strict=True))
-        for batch, width in [((problem, *_shared_start(gram, problem, start)), _batch_width(*start.shape))]
-        for first in range(0, len(start), width)
-    ]
-    # Collectives from several threads could meet in different orders on different devices.
-    solutions = in_threads([call for _, call in parts], 1 if gram.shards.mesh else device.host_threads(), watch)
-    return [
-        _joined([solution for (owner, _), solution in zip(parts, solutions, strict=True) if owner == number])
-        for number in range(len(problems))
-    ]
-
-
-def _shared_start(gram: Gram, problem: Problem, start: Array) -> tuple[Array, Array | None]:
-    """Warm starts on the same rows, as a sweep's folds are, get their first gradients from one product."""
-    if len(start) == 1 or gram.shards.mesh or not start.any():
-        return start, None
-    if not np.array_equal(problem.rows, np.broadcast_to(np.arange(len(gram)), (len(start), len(gram)))):
-        return start, None
-    start = follow_bounds(start, problem.lower, problem.upper)
-    coef, live = problem.per_row(start), np.flatnonzero(problem.per_row(problem.lower < problem.upper).any(0))
-    sources, pull = np.flatnonzero(coef.any(0)), np.zeros(coef.shape)
-    pull[:, live] = shared_product(gram, live, sources, coef[:, sources].T, precise=False).T
-    return start, pull
-
-
-def _batch_width(count: int, variables: int) -> int:
-    """Problems per call: few sizes, so that few compile; on a CPU small enough to stay in its cache."""
-    most = device.lockstep_width(variables) if device.is_accelerator() else 2**15 // variables
-    return 1 if count == 1 else max(1, min(most, 4 if count <= 8 else 32 if count <= 256 else 256))
-
-
-def in_threads(calls: Sequence[Callable[[], T]], threads: int, watch: Watch) -> list[T]:
-    if threads == 1 or len(calls) == 1:
-        return [call() for call in calls]
-    chosen = device.current()
-
-    def on_device(call: Callable[[], T]) -> T:
-        with jax.default_device(chosen):
-            return call()
-
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        try:
-            return list(pool.map(on_device, calls))
-        except BaseException:
-            watch.stop()
-            raise
-
-
-def _joined(solutions: list[Solution]) -> Solution:
-    if len(solutions) == 1:
-        return solutions[0]
-    rounds = max(solution.history.shape[1] for solution in solutions)
-    padded = [dataclasses.replace(s, history=pad_to(s.history, rounds, 1, np.nan)) for s in solutions]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *padded)
+    batches = []
+    for problem, start in zip(problems, starts, strict=True):
+        width = batch_width(problem)
+        batches.append([functools.partial(run, problem, start, first, width) for first in range(0, len(start), width)])
+    solutions = iter(in_threads([call for calls in batches for call in calls], gram.shards.host_threads, watch))
+    return [joined([next(solutions) for _ in calls], len(start)) for calls, start in zip(batches, starts, strict=True)]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxsvm._core.arrays import Array
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._solver.certificate import Certificate, Scales
-from jaxsvm._solver.descent import Plan
+from jaxsvm._solver.plan import Plan
 from jaxsvm._solver.problem import Problem, Settings, of_group
 from jaxsvm._solver.watch import Watch
 
@@ -26,6 +26,11 @@ class Job(NamedTuple):
     @property
     def variables(self) -> int:
         return int(self.problem.linear.shape[1])
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether one block of a descent holds every variable."""
+        return self.plan.size == self.variables and not self.gram.shards.mesh
 
 
 class State(NamedTuple):
@@ -49,8 +54,17 @@ class State(NamedTuple):
     status: Array
 
 
+class Waypoint(NamedTuple):
+    """A point on a move's way at which it knew every row's pull."""
+
+    beta: Array
+    pull: Array  # of the change up to it
+    detour: Array  # how much longer than that change the way was; rounding grows with it
+
+
 class Move(NamedTuple):
     beta: Array
+    waypoint: Waypoint
     steps: Array
     reached: Array  # it met its goal
     work: Array

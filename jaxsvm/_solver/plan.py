@@ -1,0 +1,49 @@
+"""The choices that a batch of problems is compiled for."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsvm._core import device
+from jaxsvm._core.arrays import Array, bucket, is_traced
+from jaxsvm._gram.matrix import Gram
+from jaxsvm._solver.problem import Problem
+
+
+class Plan(NamedTuple):
+    method: str
+    size: int  # of a block
+    groups: int
+    share: int  # this many problems in a row lie on the same rows, and share their kernel values
+
+    @staticmethod
+    def choose(method: str, gram: Gram, problem: Problem) -> "Plan":
+        count, variables = problem.linear.shape
+        share = count if is_traced(gram, problem) else share_of(problem.rows)  # traced problems span all rows
+        if method == "auto":
+            method = "gradient" if device.is_accelerator() and count == 1 else "pairs"
+        if device.is_accelerator():
+            size = 3584 if method == "gradient" else 896
+        elif variables <= (1792 if share > 2 else 896):
+            size = variables
+        else:
+            size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else 1792)
+        return Plan(method, min(variables, size), problem.groups, share)
+
+    @property
+    def step_cost(self) -> float:
+        """The work that a step counts for. A gradient step stands for several pair steps; a GPU's are all slow."""
+        return 0.4 * (8 * max(self.size, 1792) if self.method == "gradient" or device.is_accelerator() else self.size)
+
+    @property
+    def steps_per_call(self) -> int:
+        """About half a second's."""
+        if device.is_accelerator():
+            return 30_000
+        return 10**10 // max(self.size, 4) ** 2 if self.method == "gradient" else 2**30
+
+
+def share_of(rows: Array) -> int:
+    """The largest size of consecutive groups of problems in which all have the same `rows`."""
+    return math.gcd(len(rows), *(1 + np.flatnonzero((rows[1:] != rows[:-1]).any(1))).tolist())
