@@ -11,7 +11,7 @@ from jaxsvm._core.control import anywhere
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Space, weigh
 
-TILE = 512
+TILE = 256
 
 
 def smooth_product(space: Space, A: Array, targets: Array, B: Array, sources: Array, coef: Array) -> jax.Array:

@@ -84,7 +84,7 @@ def fit(
 
 
 def _read_margin(multipliers: Array, quadratic: Array) -> Readout:
-    return Readout(1 + 0 * quadratic, 0 - multipliers.sum(1), quadratic)
+    return Readout(namespace(quadratic).ones_like(quadratic), 0 - multipliers.sum(1), quadratic)
 
 
 def _read_nu(multipliers: Array, quadratic: Array) -> Readout:

@@ -13,7 +13,7 @@ from jaxsvm._solver.problem import Form, Readout, Solution
 
 
 def _read_boundary(multipliers: Array, quadratic: Array) -> Readout:
-    return Readout(1 + 0 * quadratic, -multipliers[:, 0], quadratic - 2 * multipliers[:, 0])
+    return Readout(namespace(quadratic).ones_like(quadratic), -multipliers[:, 0], quadratic - 2 * multipliers[:, 0])
 
 
 def _level_unit(multipliers: Array, objective: Array, doubt: Array) -> Array:

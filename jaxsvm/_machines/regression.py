@@ -54,7 +54,7 @@ def _read_tube(multipliers: Array, quadratic: Array) -> Readout:
     groups = multipliers.shape[1]
     half_width = (multipliers[:, 1] - multipliers[:, 0]) / 2 if groups == 2 else 0 * quadratic
     half_width = namespace(half_width).maximum(half_width, 0)  # a tube that has closed may round below 0
-    return Readout(1 + 0 * quadratic, 0 - multipliers.sum(1) / max(groups, 1), half_width)
+    return Readout(namespace(quadratic).ones_like(quadratic), 0 - multipliers.sum(1) / max(groups, 1), half_width)
 
 
 TUBE = Form(_read_tube)

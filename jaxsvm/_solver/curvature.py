@@ -15,7 +15,7 @@ Solver = Callable[[Array], Array]
 
 
 def cholesky_solver(matrix: Array) -> Solver:
-    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    lower = lax.linalg.cholesky(matrix.T, symmetrize_input=False)  # LAPACK reads by columns, so this copies nothing
 
     def solve(columns: Array) -> jax.Array:
         half = lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)

@@ -40,8 +40,15 @@ def solve_directly(gram: Gram, system: System, columns: Array, size: int) -> jax
     order, count, place = compact(system.mask, size)
     real = iota(size) < count
     small = System(system.rows[order], real, jnp.where(real, system.shift[order], 1), system.members[:, order] * real)
-    K = jnp.where(real, gram.columns(small.rows, small.rows, jnp.float64), 0)
-    solve = Dense(small.project(small.project(K).T) if len(small.members) else small.project(K)).solver(small.shift)
+    K = gram.columns(small.rows, small.rows, jnp.float64)
+    K = jnp.where(real[:, None] & real, K, 0)
+    # P K P, written so that it is one more pass over K.
+    shares = small.members / jnp.maximum(small.members.sum(1, keepdims=True), 1)
+    means = dot(shares, K)
+    means -= dot(dot(means, shares.T), small.members) / 2
+    for member, mean in zip(small.members, means, strict=True):
+        K -= member[:, None] * mean + mean[:, None] * member
+    solve = Dense(K).solver(small.shift)
     return system.project(solve(small.project(columns[order]))[jnp.minimum(place, size - 1)])
 
 
@@ -81,7 +88,7 @@ def conjugate_gradients(
 def solve_system(gram: Gram, system: System, columns: Array) -> jax.Array:
     """By the smallest factorisation that holds the masked variables; beyond the largest, by conjugate gradients."""
     variables = len(system.mask)
-    sizes = [size for size in (256, 1024, 2048, 4096) if size < variables] + [variables] * (variables <= 4096)
+    sizes = [size for size in (256, 768, 1792, 4096) if size < variables] + [variables] * (variables <= 4096)
     count, columns = system.mask.sum(), system.project(columns)
     solution = jnp.zeros_like(columns)
     for smaller, size in zip([0, *sizes], sizes, strict=False):
