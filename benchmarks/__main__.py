@@ -4,11 +4,11 @@ import argparse
 import math
 from pathlib import Path
 
-from benchmarks import fits, gpu, hard, overheads, sweeps
+from benchmarks import fits, gpu, hard, overheads, scaling, sweeps
 from benchmarks.contenders import PEERS, installed
 from benchmarks.session import Session
 
-SUITES = {"fits": fits, "sweeps": sweeps, "hard": hard, "overheads": overheads, "gpu": gpu}
+SUITES = {"fits": fits, "sweeps": sweeps, "scaling": scaling, "hard": hard, "overheads": overheads, "gpu": gpu}
 
 
 def names(text: str) -> list[str]:

@@ -13,6 +13,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import jaxsvm
+from jaxsvm._solver import linear
 from jaxsvm.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -339,3 +340,18 @@ def test_batches(order):
     for number, params in enumerate(cases):
         gradient = {name: leaf[number] for name, leaf in gradients.items()}
         assert_slopes(gradient, lambda p: classifier(p, labels_of(p)), params)
+
+
+def test_more_free_variables_than_a_factorisation_holds(monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
+    y = rows[:, 0] > rows[:, 1] ** 2
+
+    def loss(C, rows):
+        return jaxsvm.fit(rows, y, C=C, gamma=0.5, tol=1e-5).decision_function(rows[:7] + 0.3).sum()
+
+    factorised = jax.grad(loss, (0, 1))(5.0, rows)
+    monkeypatch.setattr(linear, "FACTORISED", (4,))
+    jax.clear_caches()
+    for iterated, expected in zip(jax.grad(loss, (0, 1))(5.0, rows), factorised, strict=True):
+        assert_allclose(iterated, expected, atol=1e-3)
+    jax.clear_caches()

@@ -93,6 +93,15 @@ def iota(size: int) -> jax.Array:
     return jax.lax.iota(jnp.int32, size)
 
 
+def entry(array: Array, index: Array) -> jax.Array:
+    """`array[index]` for an index known to be in range, which costs less to compile and to run."""
+    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def with_entry(array: Array, index: Array, value: Array) -> jax.Array:
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
 def zero_where(failed: Array, tree: T) -> T:
     """Zero the float leaves of a failed fit, so that no NaN of theirs reaches a gradient."""
     return jax.tree.map(lambda leaf: jnp.where(failed, 0, leaf) if is_float(leaf) else leaf, tree)

@@ -1,7 +1,8 @@
 """Control flow that runs in Python on concrete values and in XLA on traced ones."""
 
+import concurrent.futures
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -31,6 +32,24 @@ def eagerly() -> Iterator[None]:
 def fetch(tree: T) -> T:
     """Concrete results as NumPy arrays; traced ones as they are."""
     return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf), tree)
+
+
+def in_threads(calls: Sequence[Callable[[], T]], threads: int, abandon: Callable[[], None] = lambda: None) -> list[T]:
+    """Eager calls side by side. `abandon` tells those still running that one has failed, or that Ctrl-C came."""
+    if threads == 1 or len(calls) == 1:
+        return [call() for call in calls]
+    chosen = device.current()
+
+    def on_device(call: Callable[[], T]) -> T:
+        with jax.default_device(chosen), eagerly():
+            return call()
+
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        try:
+            return list(pool.map(on_device, calls))
+        except BaseException:
+            abandon()
+            raise
 
 
 def loop(going: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:

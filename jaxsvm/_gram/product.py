@@ -1,6 +1,8 @@
 """Blocks of kernel values and tiled products with them, for dense or sparse rows."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +30,10 @@ class Space:
     kernel: Kernel
     centre: Array | None
 
+    def stays_sparse(self, rows: Any) -> bool:
+        """Other kernels see sparse rows as dense tiles."""
+        return isinstance(rows, SparseRows) and self.kernel.has_dot_form
+
     def prepare(self, rows: Any, index: Array, dtype: Any, valid: Array = True) -> Any:
         if not isinstance(rows, SparseRows):
             return self.kernel.prepare(rows.at[index].get(mode="promise_in_bounds"), self.centre, dtype)
@@ -37,7 +43,8 @@ class Space:
 
     def block(self, a: Any, b: Any, dtype: Any) -> jax.Array:
         if isinstance(a, SparseTile):
-            return self.kernel.of_dots(a.dots(b), a.squares[:, None], b.squares)
+            table = b.table() if isinstance(b, SparseTile) else b
+            return self.kernel.of_dots(a.dots(table), a.squares[:, None], b.squares)
         return self.kernel.block(a, b, careful=dtype == jnp.float64)
 
     def survey(self, rows: Any) -> tuple[jax.Array, jax.Array]:
@@ -46,7 +53,7 @@ class Space:
         def both(prepared: Any) -> tuple[jax.Array, jax.Array]:
             return self.kernel.diagonal(prepared), self.kernel.rounding(prepared)
 
-        if isinstance(rows, SparseRows) and self.kernel.has_dot_form:  # only a row's length matters
+        if self.stays_sparse(rows):  # only a row's length matters
             return both(self.kernel.prepare(jnp.sqrt(rows.squares)[:, None], None, jnp.float64))
         size = min(len(rows), max(8, 2**17 // row_width(rows)))
         tiles = pad_to(iota(len(rows)), -(-len(rows) // size) * size).reshape(-1, size)
@@ -61,8 +68,8 @@ class Space:
             height = bucket((targets or 57_344) // 16)
             wide = row_width(rows) > 512  # a tile of wide rows leaves the cache, and should meet more partners
             shape = min(height, 1792 if wide else 3584), 128 << (many_sources + wide) * (height > 224)
-        if isinstance(rows, SparseRows) and self.kernel.has_dot_form:
-            return max(shape[0], 3584), 128
+        if self.stays_sparse(rows):
+            return shape[0] if device.is_accelerator() else 448, 128
         limit = max(8, 2**25 // row_width(rows))
         return min(shape[0], limit), min(shape[1], limit)
 
@@ -80,19 +87,20 @@ class Space:
         """out[i] = Σ_j k(A[targets[i]], B[sources[j]]) coef[j], with `coef` a vector or a matrix.
 
         Kernel values have `dtype`; their sums over tiles have the dtype of `coef`. The sources start
-        after `skip` entries, and then need a tile's worth of padding behind them.
+        after `skip` entries.
         """
         height, width = min(shape[0], len(targets.index)), min(shape[1], len(sources.index))
         target_index = pad_to(targets.index, -(-len(targets.index) // height) * height)
-        source_index, coef = (pad_to(v, -(-len(v) // width) * width) for v in (sources.index, coef))
         chunks = -(-jnp.int32(sources.count) // width)
+        tiles = jnp.where(chunks > 0, -(-jnp.int32(targets.count) // height), 0)
 
         def source_chunk(number: Array) -> tuple[Any, Array]:
-            index, weights = (lax.dynamic_slice_in_dim(v, skip + number * width, width) for v in (source_index, coef))
-            valid = number * width + iota(width) < sources.count
-            # Padding repeats a real row, whose kernel values are known to be finite.
-            prepared = self.prepare(B, jnp.where(valid, index, index[0]), dtype, valid)
-            return prepared, jnp.where(valid, weights.T, 0).T.astype(dtype)
+            # Rows are often sorted by label. An even, shuffled sample keeps float32 sums small, and so their rounding.
+            place = number + chunks * shuffled(width)
+            valid = place < sources.count
+            place = skip + jnp.where(valid, place, number)  # padding repeats a real row, whose values are finite
+            index, weights = (v.at[place].get(mode="promise_in_bounds") for v in (sources.index, coef))
+            return self.prepare(B, index, dtype, valid), jnp.where(valid, weights.T, 0).T.astype(dtype)
 
         def against_sources(a: Any) -> jax.Array:
             def add(number: Array, total: Array) -> jax.Array:
@@ -113,14 +121,29 @@ class Space:
             def against_sources(a: Any) -> jax.Array:
                 return weigh(a, folded).astype(coef.dtype)
 
-        def fill(number: Array, out: Array) -> jax.Array:
-            index = lax.dynamic_slice_in_dim(target_index, number * height, height)
-            a = self.prepare(A, index, dtype, number * height + iota(height) < targets.count)
-            return lax.dynamic_update_slice_in_dim(out, against_sources(a), number * height, 0)
+        def add_to_targets(sums: Callable[[Any], Array], out: Array) -> jax.Array:
+            def add(number: Array, out: Array) -> jax.Array:
+                index, old = (lax.dynamic_slice_in_dim(v, number * height, height) for v in (target_index, out))
+                a = self.prepare(A, index, dtype, number * height + iota(height) < targets.count)
+                return lax.dynamic_update_slice_in_dim(out, old + sums(a), number * height, 0)
 
-        tiles = jnp.where(chunks > 0, -(-jnp.int32(targets.count) // height), 0)
-        out = lax.fori_loop(jnp.int32(0), tiles, fill, jnp.zeros((len(target_index), *coef.shape[1:]), coef.dtype))
-        return out[: len(targets.index)]
+            return lax.fori_loop(jnp.int32(0), tiles, add, out)
+
+        def from_table(number: Array, out: Array) -> jax.Array:  # a table is dear, so each meets all the targets
+            b, weights = source_chunk(number)
+            table = b.table()
+            return add_to_targets(lambda a: weigh(self.block(a, table, dtype), weights), out)
+
+        out = jnp.zeros((len(target_index), *coef.shape[1:]), coef.dtype)
+        if self.stays_sparse(B):
+            return lax.fori_loop(jnp.int32(0), chunks * (tiles > 0), from_table, out)[: len(targets.index)]
+        return add_to_targets(against_sources, out)[: len(targets.index)]
+
+
+def shuffled(size: int) -> jax.Array:
+    """0 to `size` in an order that keeps neighbours apart: steps of about the golden share."""
+    step = next(step for step in itertools.count(int(0.618 * size)) if math.gcd(step, size) == 1)
+    return iota(size) * step % size
 
 
 def weigh(block: Array, weights: Array) -> jax.Array:

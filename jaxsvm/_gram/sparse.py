@@ -1,16 +1,18 @@
 """Sparse rows on the device, and the dot products between two tiles of them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsvm._core.arrays import Array, T, bucket, iota, pytree, static
+from jaxsvm._core import device
+from jaxsvm._core.arrays import Array, T, bucket, entry, iota, pytree, static, with_entry
+from jaxsvm._core.codegen import as_one_kernel
 
-SEGMENT = 16  # entries per segment: rows of any length become equal pieces of work
+SEGMENT = 8  # entries per segment: rows of any length become equal pieces of work
 PAGE = 256  # segments per pass of a loop
 
 
@@ -34,11 +36,11 @@ class SparseRows:
         first = np.concatenate([[0], np.cumsum(segments)])
         owner = np.repeat(np.arange(size), lengths)
         place = first[owner] * SEGMENT + np.arange(matrix.nnz) - matrix.indptr[owner]
-        shape = (bucket(max(int(first[-1]), 4 * size)), SEGMENT)
+        shape = (bucket(max(int(first[-1]), 8 * size)), SEGMENT)
         columns, values = np.zeros(shape, np.int32), np.zeros(shape, matrix.dtype)
         columns.ravel()[place], values.ravel()[place] = matrix.indices, matrix.data
         squares = np.bincount(owner, matrix.data.astype(float) ** 2, size).astype(float)
-        longest = 1 << max(int(segments.max()) - 1, 7).bit_length()
+        longest = 1 << max(int(segments.max()) - 1, 15).bit_length()
         return SparseRows(columns, values, first.astype(np.int32), squares, matrix.shape[1], longest)
 
     def __len__(self) -> int:
@@ -70,6 +72,17 @@ class SparseRows:
         return self.fold(index, True, write, jnp.zeros((len(index), self.width), self.dtype))
 
 
+class Table(NamedTuple):
+    """A tile's rows as the columns of a dense array, which has a line for each feature that `slots` gives one."""
+
+    lines: Array
+    slots: Array | None  # None: each feature has its own line
+    squares: Array
+
+    def line_of(self, columns: Array) -> Array:
+        return columns if self.slots is None else self.slots.at[columns].get(mode="promise_in_bounds")
+
+
 @pytree
 class SparseTile:
     rows: SparseRows
@@ -77,33 +90,46 @@ class SparseTile:
     valid: Array
     squares: Array
 
-    def dots(self, other: "SparseTile") -> jax.Array:
-        """Spread `other` into a table with a row per column; each entry of ours then adds a row of it."""
-        dtype, count = self.squares.dtype, len(other.index)
-        slots, height = other._slots()
+    def table(self) -> Table:
+        rows, count = self.rows, len(self.index)
+        height, slots = min(count * rows.longest * SEGMENT + 1, rows.width), None
+        if height < rows.width:  # number the features in use from 1; line 0 stays empty
 
-        def spread(table: Array, owner: Array, _: Array, columns: Array, values: Array) -> jax.Array:
-            return table.at[slots(columns), owner[:, None]].add(values.astype(dtype))
+            def claim(slots: Array, _: Array, ordinal: Array, columns: Array, values: Array) -> jax.Array:
+                return slots.at[columns].max(jnp.where(values != 0, 1 + ordinal[:, None] * SEGMENT + iota(SEGMENT), 0))
 
-        table = other.rows.fold(other.index, other.valid, spread, jnp.zeros((height, count), dtype))
+            slots = rows.fold(self.index, self.valid, claim, jnp.zeros(rows.width, jnp.int32))
+        empty = Table(jnp.zeros((height, count), self.squares.dtype), slots, self.squares)
+
+        def spread(lines: Array, owner: Array, _: Array, columns: Array, values: Array) -> jax.Array:
+            return lines.at[empty.line_of(columns), owner[:, None]].add(values.astype(lines.dtype))
+
+        return empty._replace(lines=rows.fold(self.index, self.valid, spread, empty.lines))
+
+    def dots(self, table: Table) -> jax.Array:
+        """Each entry of a row adds a line of `table` to the row's dot products."""
+        if not device.is_accelerator():
+            return self._dots_by_row(table)
 
         def add(dots: Array, owner: Array, _: Array, columns: Array, values: Array) -> jax.Array:
-            columns, values = slots(columns), values.astype(dtype)
-            parts = sum(
-                values[:, k, None] * table.at[columns[:, k]].get(mode="promise_in_bounds") for k in range(SEGMENT)
-            )
+            lines = table.lines.at[table.line_of(columns)].get(mode="promise_in_bounds")
+            parts = (values.astype(dots.dtype)[..., None] * lines).sum(1)
             return dots.at[owner].add(parts, indices_are_sorted=True, mode="promise_in_bounds")
 
-        return self.rows.fold(self.index, self.valid, add, jnp.zeros((len(self.index), count), dtype))
+        nothing = jnp.zeros((len(self.index), len(table.squares)), table.lines.dtype)
+        return self.rows.fold(self.index, self.valid, add, nothing)
 
-    def _slots(self) -> tuple[Callable[[Array], Array], int]:
-        """Number this tile's columns from 1 where that makes the table smaller; 0 is then a row of zeros."""
-        height = len(self.index) * self.rows.longest * SEGMENT + 1
-        if self.rows.width <= height:
-            return lambda columns: columns, self.rows.width
+    def _dots_by_row(self, table: Table) -> jax.Array:
+        dtype, width, first = table.lines.dtype, len(table.squares), self.rows.first[self.index]
+        end = jnp.where(self.valid, self.rows.first[self.index + 1], first)
 
-        def claim(slot: Array, _: Array, ordinal: Array, columns: Array, values: Array) -> jax.Array:
-            return slot.at[columns].max(jnp.where(values != 0, 1 + ordinal[:, None] * SEGMENT + iota(SEGMENT), 0))
+        def add(segment: Array, sums: Array) -> jax.Array:
+            lines, values = table.line_of(entry(self.rows.columns, segment)), entry(self.rows.values, segment)
+            return sums + sum(values[k].astype(dtype) * entry(table.lines, lines[k]) for k in range(SEGMENT))
 
-        slot = self.rows.fold(self.index, self.valid, claim, jnp.zeros(self.rows.width, jnp.int32))
-        return lambda columns: slot[columns], height
+        def fill(row: Array, dots: Array) -> jax.Array:
+            return with_entry(
+                dots, row, lax.fori_loop(entry(first, row), entry(end, row), add, jnp.zeros(width, dtype))
+            )
+
+        return as_one_kernel(lambda: lax.fori_loop(0, len(first), fill, jnp.zeros((len(first), width), dtype)))

@@ -100,6 +100,16 @@ def _read_sparse(X: Any) -> Any:
     return X
 
 
+def as_csr(X: Any) -> Any:
+    import scipy.sparse
+
+    if is_sparse(X):
+        return X
+    row, column = np.divmod(np.flatnonzero(X != 0), X[0].size)  # several times faster than SciPy's own search
+    parts = X.reshape(len(X), -1)[row, column], column, np.searchsorted(row, np.arange(len(X) + 1))
+    return scipy.sparse.csr_array(parts, shape=(len(X), X[0].size))
+
+
 def better_dense(X: Any) -> bool:
     """Whether a sparse matrix is so full that it is faster, and hardly larger, as an array."""
     cells = X.shape[0] * X.shape[1]

@@ -11,17 +11,20 @@ from jax import lax
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, iota, pad_to
-from jaxsvm._core.control import eagerly, in_precision
+from jaxsvm._core.codegen import wide_jit
+from jaxsvm._core.control import eagerly, fetch, in_precision, in_threads
 from jaxsvm._core.precision import unshared
 from jaxsvm._gram.matrix import upload_rows
 from jaxsvm._gram.product import Listed, Space
 from jaxsvm._gram.shards import Shards
+from jaxsvm._gram.sparse import SEGMENT, SparseRows
 from jaxsvm._inputs.checks import on_host
-from jaxsvm._inputs.rows import Schema, is_sparse
+from jaxsvm._inputs.rows import Schema, as_csr, is_sparse
 from jaxsvm._models.pairs import join_segments
+from jaxsvm.kernels import Linear
 
 SPARE_NUMBERS = 2**24  # the most padding worth holding, so that another fit's predict compiles nothing
-WIDEST_TILE = 896
+SPARSE_GAIN = 10  # a nonzero entry costs about as much as this many dense ones
 SOME = 224  # rows in the middle size of batch
 
 
@@ -52,20 +55,42 @@ class Resident:
         if vectors is None:
             self.columns, self.coef, self.ends, self.terms = support[used], coef, ends, None
             return
+        self.vectors = vectors if len(used) == vectors.shape[0] and owner is None else vectors[used]
         width = coef.shape[1] + (0 if self.is_sparse else math.prod(schema.shape))
-        capacity = bucket(max(len(used), min(schema.count, SPARE_NUMBERS // width))) + WIDEST_TILE * (owner is not None)
+        capacity = bucket(max(len(used), min(schema.count, SPARE_NUMBERS // width)))
         with eagerly():
             padded = device.upload(
                 coef[:, 0] if coef.shape[1] == 1 else coef, (capacity, *[coef.shape[1]] * (coef.shape[1] > 1))
             )
             self.terms = jax.device_put(
-                (space, upload_rows(vectors[used], capacity), padded, ends.astype(np.int32), precise)
+                (space, upload_rows(self.vectors, capacity), padded, ends.astype(np.int32), precise)
             )
         self.least = SOME if capacity * width <= 2**15 else 8  # a small model gains nothing from a second size
         # A batch's rows and its values stay within a few tens of megabytes.
         largest = 229_376 if device.is_accelerator() else 7168
         numbers = max(width, 4 * len(intercept))
         self.batch = min(largest, max(8, bucket((largest << 10) // numbers) // 2))
+
+    @functools.cached_property
+    def _sparse_terms(self) -> Any:
+        """The terms in sparse form, if they are so or are mostly zeros; else None."""
+        assert self.terms
+        if self.is_sparse:
+            return self.terms
+        space, dense, *rest = self.terms
+        if device.is_accelerator() or not space.kernel.has_dot_form or isinstance(space.kernel, Linear):
+            return None
+        if SPARSE_GAIN * (np.count_nonzero(self.vectors) + SEGMENT * len(self.vectors)) >= self.vectors.size:
+            return None
+        # Sparse rows are not centred, so they must lie about the origin, and near enough to keep their digits.
+        vectors = as_csr(self.vectors)
+        rows, offset = (
+            upload_rows(vectors, len(dense)),
+            0 if space.centre is None else np.square(np.asarray(space.centre, float)).sum(),
+        )
+        diagonal, rounding = fetch(jax.jit(Space.survey)(space, rows))
+        near = 2 * offset * vectors.shape[0] <= np.square(vectors.data, dtype=float).sum()
+        return (space, rows, *rest) if near and (rounding <= 1e3 * abs(diagonal)).all() else None
 
     def evaluate(self, X: Any, diagonal: Array | None, then: Callable[[Array], Array]) -> np.ndarray:
         if self.terms is None:
@@ -74,26 +99,25 @@ class Resident:
         with eagerly():
             if shards.mesh:
                 return then(on_host(_sum_sharded(self.terms, X, self.diagonal_weight, shards)) + self.intercept)
-            middle = 4 * SOME if self.is_sparse else SOME  # padding costs sparse rows little, and a batch much
-            height = min(self.batch, self.least if count <= 8 else middle if count <= 4 * SOME else self.batch)
-            results, pending = [], None
-            for first in range(0, count + height, height):  # one batch runs while the host finishes the last
-                rows = X[first : first + height] if count > height or first else X
-                launched = rows.shape[0] and (self._launch(rows, height), rows.shape[0])
-                if pending:
-                    results.append(then(np.asarray(pending[0])[: pending[1]] + self.intercept))
-                pending = launched
+            many = count > 4 * SOME
+            sparse_terms = self._sparse_terms if many or self.is_sparse else None
+            height = self.least if count <= 8 else self.batch if many else SOME
+            if sparse_terms and count > 8 and not device.is_accelerator():  # padding is free, but a batch has one core
+                height = 8 * SOME
+
+            def of_batch(first: int) -> Array:
+                rows = X[first : first + height] if count > height else X
+                if sparse_terms:
+                    terms, padded = sparse_terms, SparseRows.of(as_csr(rows), height)
+                else:
+                    terms, padded = self.terms, pad_to(rows.toarray() if is_sparse(rows) else rows, height).view()
+                sums = _sum_terms(terms, padded, np.int32(rows.shape[0]), self.diagonal_weight)
+                return then(np.asarray(sums)[: rows.shape[0]] + self.intercept)
+
+            # With two threads, one batch runs while the host finishes the last.
+            threads = max(device.host_threads(), 2) if sparse_terms else 1 + many
+            results = in_threads([functools.partial(of_batch, first) for first in range(0, count, height)], threads)
         return results[0] if len(results) == 1 else np.concatenate(results)
-
-    def _launch(self, rows: Any, height: int) -> jax.Array:
-        count = np.int32(rows.shape[0])
-        if self.is_sparse:
-            import scipy.sparse
-
-            rows = upload_rows(scipy.sparse.csr_array(rows), height)
-        else:
-            rows = pad_to(rows.toarray() if is_sparse(rows) else rows, height).view()
-        return _sum_terms(self.terms, rows, count, self.diagonal_weight)
 
     def _from_kernel_values(self, K: Any, diagonal: Array | None) -> np.ndarray:
         K = K[:, self.columns]
@@ -103,7 +127,7 @@ class Resident:
         )
 
 
-@functools.partial(jax.jit, static_argnames="diagonal_weight")
+@functools.partial(wide_jit, static_argnames="diagonal_weight")
 def _sum_terms(terms: Any, X: Any, count: Array, diagonal_weight: float) -> jax.Array:
     space, vectors, coef, ends, precise = terms
     targets, shape = Listed(iota(len(X)), count), space.tile_shape(vectors, many_sources=len(ends) <= 11)

@@ -1,18 +1,14 @@
-"""Cutting concrete problems into batches, and running those side by side on the host's threads."""
+"""Cutting concrete problems into batches."""
 
-import concurrent.futures
 import dataclasses
-from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import T, pad_to
-from jaxsvm._core.control import eagerly
+from jaxsvm._core.arrays import pad_to
 from jaxsvm._solver.plan import share_of
 from jaxsvm._solver.problem import Problem, Solution
-from jaxsvm._solver.watch import Watch
 
 CACHED_VARIABLES = 2**17  # the driver's vectors of this length stay in a CPU's cache, and seldom wait for the GIL
 SHARING_VARIABLES = 2**21  # problems that share kernel values stay together up to this
@@ -48,20 +44,3 @@ def joined(solutions: list[Solution], count: int) -> Solution:
     rounds = max(solution.history.shape[1] for solution in solutions)
     padded = [dataclasses.replace(s, history=pad_to(s.history, rounds, 1, np.nan)) for s in solutions]
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *padded)
-
-
-def in_threads(calls: Sequence[Callable[[], T]], threads: int, watch: Watch) -> list[T]:
-    if threads == 1 or len(calls) == 1:
-        return [call() for call in calls]
-    chosen = device.current()
-
-    def on_device(call: Callable[[], T]) -> T:
-        with jax.default_device(chosen), eagerly():
-            return call()
-
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        try:
-            return list(pool.map(on_device, calls))
-        except BaseException:
-            watch.stop()
-            raise

@@ -15,6 +15,8 @@ from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
 from jaxsvm._solver.curvature import Dense
 
+FACTORISED = (256, 768, 1792, 4096)  # each size is compiled
+
 
 class System(NamedTuple):
     """(P K P + diag(shift)) x = P b on the variables in `mask`, where P removes each group's mean."""
@@ -88,7 +90,7 @@ def conjugate_gradients(
 def solve_system(gram: Gram, system: System, columns: Array) -> jax.Array:
     """By the smallest factorisation that holds the masked variables; beyond the largest, by conjugate gradients."""
     variables = len(system.mask)
-    sizes = [size for size in (256, 768, 1792, 4096) if size < variables] + [variables] * (variables <= 4096)
+    sizes = sorted({min(size, variables) for size in FACTORISED})
     count, columns = system.mask.sum(), system.project(columns)
     solution = jnp.zeros_like(columns)
     for smaller, size in zip([0, *sizes], sizes, strict=False):

@@ -9,9 +9,8 @@ import numpy as np
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, select
-from jaxsvm._core.control import fetch, loop, when
+from jaxsvm._core.control import fetch, in_threads, loop, when
 from jaxsvm._solver import newton
-from jaxsvm._solver.batches import in_threads
 from jaxsvm._solver.certificate import TINY, norm
 from jaxsvm._solver.descent import Progress, Task, descend, violation_of
 from jaxsvm._solver.interior import Subproblem
@@ -83,7 +82,7 @@ def _descend_awhile(job: Job, task: Task, progress: Progress) -> Progress:
         return fetch(descend(job.gram, *own, np.array(allowance(), dtype), job.plan._replace(share=1)))
 
     # More threads than cores, so that no core waits while an odd problem finishes.
-    ends = in_threads([functools.partial(one, number) for number in range(count)], 3 * threads, job.watch)
+    ends = in_threads([functools.partial(one, number) for number in range(count)], 3 * threads, job.watch.stop)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *ends)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array
+from jaxsvm._core.arrays import Array, entry, with_entry
 from jaxsvm._core.codegen import as_one_kernel, together
 from jaxsvm._solver.keys import index_mask, maxima, ordered, tagged, unordered
 
@@ -27,14 +27,6 @@ class Steps(NamedTuple):
     change: Array
     count: Array
     bend: Array  # the lowest curvature met; clearly negative only for an indefinite kernel
-
-
-def _at(vector: Array, index: Array) -> jax.Array:
-    return lax.dynamic_index_in_dim(vector, index, keepdims=False, allow_negative_indices=False)
-
-
-def _set(vector: Array, index: Array, value: Array) -> jax.Array:
-    return lax.dynamic_update_index_in_dim(vector, value, index, 0, allow_negative_indices=False)
 
 
 class _Step(NamedTuple):
@@ -63,30 +55,30 @@ def pair_steps(block: Block, goal: Array, limit: Array) -> Steps:
         slope = jnp.where(jnp.where(g < 0, x < upper, x > lower), jnp.abs(g), 0)
         best, steepest = maxima(tagged(slope * (slope / safe_diagonal)), ordered(slope))
         i, gap = best & mask, unordered(steepest)
-        moved = jnp.clip(_at(x, i) - _at(g, i) / _at(safe_diagonal, i), _at(lower, i), _at(upper, i))
-        moved = jnp.where(gap > goal, moved, _at(x, i))
-        return _Step(i.astype(dtype), i.astype(dtype), moved, moved, moved - _at(x, i), gap, _at(diagonal, i))
+        moved = jnp.clip(entry(x, i) - entry(g, i) / entry(safe_diagonal, i), entry(lower, i), entry(upper, i))
+        moved = jnp.where(gap > goal, moved, entry(x, i))
+        return _Step(i.astype(dtype), i.astype(dtype), moved, moved, moved - entry(x, i), gap, entry(diagonal, i))
 
     def pair(x: Array, g: Array, chosen: Array) -> _Step:
         member = group == chosen if groups > 1 else True
         can_rise, can_fall = (x < upper) & member, (x > lower) & member
         lowest, highest = maxima(tagged(jnp.where(can_rise, -g, -jnp.inf)), ordered(jnp.where(can_fall, g, -jnp.inf)))
         i = lowest & mask
-        real = (_at(x, i) < _at(upper, i)) & (_at(group, i) == chosen if groups > 1 else True)
-        gap = jnp.where(real, unordered(highest) - _at(g, i), 0)
-        place, gap, g_i, diagonal_i = together(i.astype(dtype), gap, _at(g, i), _at(diagonal, i))
+        real = (entry(x, i) < entry(upper, i)) & (entry(group, i) == chosen if groups > 1 else True)
+        gap = jnp.where(real, unordered(highest) - entry(g, i), 0)
+        place, gap, g_i, diagonal_i = together(i.astype(dtype), gap, entry(g, i), entry(diagonal, i))
         i, least = place.astype(jnp.int32), least_curvature(diagonal_i)
         # The partner promises the largest decrease, given the curvature between the two.
         slope = jnp.where(can_fall, jnp.maximum(g - g_i, 0), 0)
-        gains = tagged(slope * (slope / jnp.maximum(diagonal_i + diagonal - 2 * _at(K, i), least)))
+        gains = tagged(slope * (slope / jnp.maximum(diagonal_i + diagonal - 2 * entry(K, i), least)))
         j = lax.max(*maxima(gains, gains - (mask + 1))) & mask
-        curvature = diagonal_i + _at(diagonal, j) - 2 * _at(_at(K, i), j)
-        rise, fall = _at(upper, i) - _at(x, i), _at(x, j) - _at(lower, j)
-        gap = jnp.where(_at(group, j) == chosen, gap, 0) if groups > 1 else gap
-        length = jnp.minimum((_at(g, j) - g_i) / jnp.maximum(curvature, least), jnp.minimum(rise, fall))
+        curvature = diagonal_i + entry(diagonal, j) - 2 * entry(entry(K, i), j)
+        rise, fall = entry(upper, i) - entry(x, i), entry(x, j) - entry(lower, j)
+        gap = jnp.where(entry(group, j) == chosen, gap, 0) if groups > 1 else gap
+        length = jnp.minimum((entry(g, j) - g_i) / jnp.maximum(curvature, least), jnp.minimum(rise, fall))
         length = jnp.where(gap > goal, jnp.maximum(length, 0), 0)
-        risen = jnp.where(length >= rise, _at(upper, i), _at(x, i) + length)
-        fallen = jnp.where(length >= fall, _at(lower, j), _at(x, j) - length)
+        risen = jnp.where(length >= rise, entry(upper, i), entry(x, i) + length)
+        fallen = jnp.where(length >= fall, entry(lower, j), entry(x, j) - length)
         return _Step(place, j.astype(dtype), risen, fallen, length, gap, curvature)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -94,8 +86,8 @@ def pair_steps(block: Block, goal: Array, limit: Array) -> Steps:
         # Two groups take turns, and both are done only when two steps in a row find nothing to do.
         found = _Step(*together(*(pair if groups else single)(x, g, (count & 1).astype(group.dtype))))
         i, j = found.i.astype(jnp.int32), found.j.astype(jnp.int32)
-        x = _set(_set(x, i, found.new_i), j, found.new_j)
-        g += found.length * (_at(K, i) - _at(K, j) if groups else _at(K, i))
+        x = with_entry(with_entry(x, i, found.new_i), j, found.new_j)
+        g += found.length * (entry(K, i) - entry(K, j) if groups else entry(K, i))
         return x, g, count + 1, jnp.minimum(bend, found.curvature), found.gap, last_gap if groups > 1 else found.gap
 
     def burst(state: tuple[Array, ...]) -> tuple[Array, ...]:  # a GPU waits for the host at every stop test

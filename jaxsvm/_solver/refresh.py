@@ -9,6 +9,7 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from jaxsvm._core.arrays import Array, compact, is_traced, namespace, pad_to, select
+from jaxsvm._core.codegen import wide_jit
 from jaxsvm._core.control import in_precision, over_groups, when
 from jaxsvm._core.precision import ROUNDOFF32
 from jaxsvm._gram.matrix import Gram
@@ -114,7 +115,7 @@ def pull_on(job: Job, targets: Array, coef: Array, precise: Array) -> Array:
     return pull
 
 
-@functools.partial(jax.jit, static_argnames="share")
+@functools.partial(wide_jit, static_argnames="share")
 def _pull_on(gram: Gram, rows: Array, targets: Array, coef: Array, precise: Array, share: int) -> jax.Array:
     shards = gram.shards
 

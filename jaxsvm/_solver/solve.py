@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm._core.arrays import Array, is_traced
-from jaxsvm._core.control import eagerly, fetch, sealed
+from jaxsvm._core.control import eagerly, fetch, in_threads, sealed
 from jaxsvm._core.precision import callers_float, cast_floats
 from jaxsvm._gram.matrix import Gram, survey
-from jaxsvm._solver.batches import batch_of, batch_width, in_threads, joined
+from jaxsvm._solver.batches import batch_of, batch_width, joined
 from jaxsvm._solver.derivative import solution_tangent, with_tangents
 from jaxsvm._solver.driver import drive
 from jaxsvm._solver.problem import Problem, Settings, Solution
@@ -53,7 +53,7 @@ def _solve_eagerly(
     for problem, start in zip(problems, starts, strict=True):
         width = batch_width(problem)
         batches.append([functools.partial(run, problem, start, first, width) for first in range(0, len(start), width)])
-    solutions = iter(in_threads([call for calls in batches for call in calls], gram.shards.host_threads, watch))
+    solutions = iter(in_threads([call for calls in batches for call in calls], gram.shards.host_threads, watch.stop))
     return [joined([next(solutions) for _ in calls], len(start)) for calls, start in zip(batches, starts, strict=True)]
 
 
