@@ -13,7 +13,6 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import jaxsvm
-from jaxsvm._solver import linear
 from jaxsvm.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -350,7 +349,7 @@ def test_more_free_variables_than_a_factorisation_holds(monkeypatch):
         return jaxsvm.fit(rows, y, C=C, gamma=0.5, tol=1e-5).decision_function(rows[:7] + 0.3).sum()
 
     factorised = jax.grad(loss, (0, 1))(5.0, rows)
-    monkeypatch.setattr(linear, "FACTORISED", (4,))
+    monkeypatch.setattr("jaxsvm._solver.linear.FACTORISED", (4,))
     jax.clear_caches()
     for iterated, expected in zip(jax.grad(loss, (0, 1))(5.0, rows), factorised, strict=True):
         assert_allclose(iterated, expected, atol=1e-3)
