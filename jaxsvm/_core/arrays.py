@@ -81,16 +81,13 @@ def first_that(cases: Iterable[tuple[int, Array]], default: int) -> Array:
     return result
 
 
-def compact(mask: jax.Array, size: int | None = None) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The positions where `mask` holds (padded with 0 to `size`), their count, and each one's place in that list."""
-    size = size or len(mask)
-    place = jnp.cumsum(mask, dtype=jnp.int32) - 1
-    positions = jnp.zeros(size, jnp.int32).at[jnp.where(mask, place, size)].set(iota(len(mask)), mode="drop")
-    return positions, jnp.minimum(place[-1] + 1, size), jnp.maximum(place, 0)
-
-
 def iota(size: int) -> jax.Array:
     return jax.lax.iota(jnp.int32, size)
+
+
+def pieces(count: Array, size: int) -> jax.Array:
+    """How many pieces of `size` hold a traced `count`. It is not negative, which spares `//` its tests of sign."""
+    return jax.lax.div(jnp.int32(count) + (size - 1), np.int32(size))
 
 
 def entry(array: Array, index: Array) -> jax.Array:

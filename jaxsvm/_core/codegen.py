@@ -12,6 +12,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, T, iota, is_traced
 
+SMALL_ARRAY = 2**18
+
 
 def as_one_kernel(function: Callable[[], T]) -> T:
     """Compile a loop of short operations into one native function, which saves a dispatch for each of them.
@@ -38,13 +40,22 @@ def together(*scalars: Array) -> jax.Array:
     return lax.optimization_barrier(packed)
 
 
-def wide_jit(function: Callable[..., T], **settings: Any) -> Callable[..., T]:
-    """`jit` with the widest vectors that the CPU has. Only an outermost call may ask for them."""
-    inner = jax.jit(function, **settings)
-    outermost = jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **settings)
+def tuned_jit(function: Callable[..., T], **settings: Any) -> Callable[..., T]:
+    """`jit` with the CPU's widest vectors, and quicker compilation for small arrays, where that is most of the time.
+
+    Only an outermost call may have such options.
+    """
+    wide: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    quick = wide | {"xla_llvm_disable_expensive_passes": True}
+    if jax.__version_info__ < (0, 11):
+        quick["xla_cpu_use_fusion_emitters"] = False
+    plain, large, small = (jax.jit(function, compiler_options=options, **settings) for options in (None, wide, quick))
 
     @functools.wraps(function)
     def call(*args: Any) -> T:
-        return (inner if is_traced(args) else outermost)(*args)
+        leaves = jax.tree.leaves(args)
+        if is_traced(leaves) or device.is_accelerator():
+            return plain(*args)
+        return (small if all(getattr(leaf, "size", 1) <= SMALL_ARRAY for leaf in leaves) else large)(*args)
 
     return call

@@ -38,7 +38,7 @@ def in_threads(calls: Sequence[Callable[[], T]], threads: int, abandon: Callable
     """Eager calls side by side. `abandon` tells those still running that one has failed, or that Ctrl-C came."""
     if threads == 1 or len(calls) == 1:
         return [call() for call in calls]
-    chosen = device.current()
+    chosen = jax.config.jax_default_device  # even None: another value would compile everything again
 
     def on_device(call: Callable[[], T]) -> T:
         with jax.default_device(chosen), eagerly():

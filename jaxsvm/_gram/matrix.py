@@ -10,7 +10,7 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pytree, static
+from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pieces, pytree, static
 from jaxsvm._core.precision import dot
 from jaxsvm._gram.product import Listed, Space, row_width
 from jaxsvm._gram.shards import ONE_DEVICE, Shards
@@ -119,7 +119,7 @@ class Gram:
             weights = jnp.where(number * width + iota(width) < sources.count, weights.T, 0).astype(dtype)
             return total + dot(weights, self.stored.at[chunk].get(mode="promise_in_bounds").astype(dtype)).T  # type: ignore[union-attr]
 
-        chunks = jnp.where(targets.count > 0, -(-jnp.int32(sources.count) // width), 0)
+        chunks = jnp.where(targets.count > 0, pieces(sources.count, width), 0)
         start = jnp.zeros((len(self), *coef.shape[1:]), coef.dtype)
         return lax.fori_loop(jnp.int32(0), chunks, add, start)[targets.index]
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pytree
+from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pieces, pytree
 from jaxsvm._core.precision import dot
 from jaxsvm._gram.sparse import SparseRows, SparseTile
 from jaxsvm.kernels import Kernel, Linear
@@ -91,8 +92,8 @@ class Space:
         """
         height, width = min(shape[0], len(targets.index)), min(shape[1], len(sources.index))
         target_index = pad_to(targets.index, -(-len(targets.index) // height) * height)
-        chunks = -(-jnp.int32(sources.count) // width)
-        tiles = jnp.where(chunks > 0, -(-jnp.int32(targets.count) // height), 0)
+        chunks = pieces(sources.count, width)
+        tiles = jnp.where(chunks > 0, pieces(targets.count, height), 0)
 
         def source_chunk(number: Array) -> tuple[Any, Array]:
             # Rows are often sorted by label. An even, shuffled sample keeps float32 sums small, and so their rounding.
@@ -140,10 +141,10 @@ class Space:
         return add_to_targets(against_sources, out)[: len(targets.index)]
 
 
-def shuffled(size: int) -> jax.Array:
+def shuffled(size: int) -> np.ndarray:
     """0 to `size` in an order that keeps neighbours apart: steps of about the golden share."""
     step = next(step for step in itertools.count(int(0.618 * size)) if math.gcd(step, size) == 1)
-    return iota(size) * step % size
+    return (np.arange(size) * step % size).astype(np.int32)
 
 
 def weigh(block: Array, weights: Array) -> jax.Array:

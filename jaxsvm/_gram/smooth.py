@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsvm._core.arrays import Array, compact, iota, pad_to
+from jaxsvm._core.arrays import Array, iota, pad_to
+from jaxsvm._core.compaction import compact_by_sums
 from jaxsvm._core.control import anywhere
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Space, weigh
@@ -31,7 +32,7 @@ def smooth_product(space: Space, A: Array, targets: Array, B: Array, sources: Ar
         return jnp.where(targets, times(A, B, coef).T, 0).T
 
     def packed(mask: Array, *arrays: Array) -> tuple[Any, ...]:
-        index, count, place = compact(mask)
+        index, count, place = compact_by_sums(mask)
         size = min(TILE, len(mask))
         index = pad_to(index, -(-len(index) // size) * size)
         listed = (iota(len(index)) < count).reshape(-1, size)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, T, bucket, entry, iota, pytree, static, with_entry
+from jaxsvm._core.arrays import Array, T, bucket, entry, iota, pieces, pytree, static, with_entry
 from jaxsvm._core.codegen import as_one_kernel
 
 SEGMENT = 8  # entries per segment: rows of any length become equal pieces of work
@@ -63,7 +63,7 @@ class SparseRows:
             segment = jnp.where(real, offsets[owner] + ordinal, 0)
             return visit(state, owner, ordinal, self.columns[segment], self.values[segment] * real[:, None])
 
-        return lax.fori_loop(jnp.int32(0), -(-ends[-1] // PAGE), page, start)
+        return lax.fori_loop(jnp.int32(0), pieces(ends[-1], PAGE), page, start)
 
     def dense(self, index: Array) -> jax.Array:
         def write(tile: Array, owner: Array, _: Array, columns: Array, values: Array) -> jax.Array:

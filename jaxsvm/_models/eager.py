@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, iota, pad_to
-from jaxsvm._core.codegen import wide_jit
+from jaxsvm._core.codegen import tuned_jit
 from jaxsvm._core.control import eagerly, fetch, in_precision, in_threads
 from jaxsvm._core.precision import unshared
 from jaxsvm._gram.matrix import upload_rows
@@ -127,7 +127,7 @@ class Resident:
         )
 
 
-@functools.partial(wide_jit, static_argnames="diagonal_weight")
+@functools.partial(tuned_jit, static_argnames="diagonal_weight")
 def _sum_terms(terms: Any, X: Any, count: Array, diagonal_weight: float) -> jax.Array:
     space, vectors, coef, ends, precise = terms
     targets, shape = Listed(iota(len(X)), count), space.tile_shape(vectors, many_sources=len(ends) <= 11)

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxsvm._core.arrays import Array, compact, iota, zero_where
+from jaxsvm._core.arrays import Array, iota, zero_where
+from jaxsvm._core.compaction import compact
 from jaxsvm._core.control import in_precision, sealed
 from jaxsvm._core.precision import Wide, callers_float, cast_floats, dot
 from jaxsvm._gram.product import Listed, Space

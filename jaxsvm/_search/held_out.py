@@ -22,7 +22,10 @@ def held_out_values(gram: Gram, expansions: Sequence[Expansion], rows: np.ndarra
         segments, room = [np.flatnonzero(used)], len(gram)
     else:
         classes = range(expansions[0].coef.value.shape[1] + 1)
-        segments, room = [np.flatnonzero(used & (codes == code)) for code in classes], bucket(np.bincount(codes).max())
+        segments, room = (
+            [np.flatnonzero(used & (codes == code)) for code in classes],
+            bucket(int(np.bincount(codes).max())),
+        )
 
     def listed(index: np.ndarray, size: int) -> Listed:
         return Listed(pad_to(index.astype(np.int32), size), np.int32(len(index)))

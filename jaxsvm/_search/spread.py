@@ -9,15 +9,15 @@ from typing import Any
 
 import jax
 
-from jaxsvm._core import device
 from jaxsvm._core.arrays import T
 from jaxsvm._solver.watch import Watch
 
 
 def own_devices() -> list[Any]:
-    """This process's devices; just the default one, if the caller has named it."""
+    """This process's devices; just the default one, as the caller has set it, if it is named or the only one."""
     chosen = jax.config.jax_default_device
-    return list(jax.local_devices(backend=chosen)) if chosen is None or isinstance(chosen, str) else [device.current()]
+    devices = jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else []
+    return list(devices) if len(devices) > 1 else [chosen]
 
 
 @contextlib.contextmanager

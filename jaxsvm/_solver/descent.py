@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxsvm._core.arrays import Array, compact, iota, namespace, select
-from jaxsvm._core.codegen import wide_jit
+from jaxsvm._core.arrays import Array, iota, namespace, select
+from jaxsvm._core.codegen import tuned_jit
+from jaxsvm._core.compaction import compact
 from jaxsvm._core.control import over_groups, over_problems
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
@@ -99,7 +100,7 @@ def violation_of(lowest: Array, highest: Array, groups: int) -> Array:
     return xp.maximum((highest - lowest if groups else xp.maximum(highest, -lowest)).max(-1), 0)
 
 
-@functools.partial(wide_jit, static_argnames="plan")
+@functools.partial(tuned_jit, static_argnames="plan")
 def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: Plan) -> Progress:
     """Go on until each problem is done, or has used `allowance` more work and the host wants a look."""
 
@@ -141,7 +142,11 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
     luck, shrink_distance = (4, 0.3) if gram.entry_cost > DEAR_ENTRY else (16, 0.5)
     row_of = jnp.tile(task.rows, twins)
     members = [group == g for g in range(groups)] if groups > 1 else [True]
-    live_rows = shards.sum((task.lower < task.upper).any(0).sum(dtype=dtype))
+
+    def count_of(mask: Array) -> jax.Array:
+        return shards.sum(mask.sum(dtype=dtype))
+
+    live_rows = count_of((task.lower < task.upper).any(0))
 
     def gradient_of(state: Progress) -> jax.Array:
         return start_gradient + jnp.tile(state.pull, twins)
@@ -153,22 +158,34 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
     def violation(state: Progress) -> jax.Array:
         return violation_of(state.lowest, state.highest, groups)
 
+    steps, most_steps = (pair_steps, 16 * size) if plan.method == "pairs" else (gradient_steps, 2048)
+
+    def next_block(state: Progress, excess: Array, active_rows: Array) -> tuple[Listed, Array, Array]:
+        """The variables of a round, the violation that it aims for, and the steps that it may take."""
+        if whole:
+            return Listed(iota(size), jnp.int32(size)), task.goal, most_steps
+        new = shards.put(state.awake, state.kept, iota(size // 2) < state.kept_count, False)
+        scores = side_scores(excess, new & (state.change < upper), new & (state.change > lower), group, groups)
+        worst = jnp.where(violation(state) > task.rough, 0.499 * violation(state), 0)
+        chosen = choose_block(
+            sampled(scores, worst, state.steps, luck), Listed(state.kept, state.kept_count), size, shards
+        )
+        goal, most = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state)), jnp.int32(most_steps)
+        if plan.method == "pairs":  # polishing a block pays only while it costs less than a new one
+            kernel_work = gram.product_cost(active_rows + size, size)
+            most = jnp.clip(kernel_work / plan.step_cost, 2 * size, most).astype(jnp.int32)
+        if shards.mesh:
+            return chosen, goal, most
+        # A block that holds every variable still awake is the last.
+        everyone, count, _ = compact(state.awake, size)
+        last = Listed(everyone, count), 0.9 * task.goal, jnp.int32(most_steps)
+        return select(count < size, last, (chosen, goal, most))
+
     def round_(active: Listed, place: Array, all_awake: Array, state: Progress) -> Progress:
         x, awake, rough = state.change, state.awake, violation(state) > task.rough
         excess = gradient_of(state) - of_group(multipliers_of(state), group)
-        if whole:
-            chosen, goal = Listed(iota(size), jnp.int32(size)), task.goal
-        else:
-            new = shards.put(awake, state.kept, iota(size // 2) < state.kept_count, False)
-            scores = side_scores(excess, new & (x < upper), new & (x > lower), group, groups)
-            scores = sampled(scores, jnp.where(rough, 0.499 * violation(state), 0), state.steps, luck)
-            chosen = choose_block(scores, Listed(state.kept, state.kept_count), size, shards)
-            goal = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state))
-            if not shards.mesh:  # a block that holds every variable still awake is the last
-                everyone, count, _ = compact(awake, size)
-                last = count < size
-                chosen = select(last, Listed(everyone, count), chosen)
-                goal = jnp.where(last, 0.9 * task.goal, goal)
+        active_rows = shards.sum(active.count).astype(dtype)
+        chosen, goal, most = next_block(state, excess, active_rows)
         real = iota(size) < chosen.count
         index = jnp.where(real, chosen.index, chosen.index[0])
 
@@ -180,12 +197,6 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
         sources, rows = gram.gather(of_block(row_of))
         K = whole_block if whole else sources.block(rows, rows, dtype)
         block = Block(K, of_block(excess), low - old, high - old, of_block(group), groups)
-        most: Array
-        steps, most = (pair_steps, 16 * size) if plan.method == "pairs" else (gradient_steps, 2048)
-        if plan.method == "pairs" and not whole:  # polishing a block pays only while it costs less than a new one
-            kernel_work = gram.product_cost(shards.sum(active.count).astype(dtype) + size, size)
-            most = jnp.clip(kernel_work / plan.step_cost, 2 * size, most).astype(jnp.int32)
-            most = most if shards.mesh else jnp.where(last, 16 * size, most)
         taken = steps(block, goal, jnp.minimum(most, task.steps - state.steps))
         new_values = move_within(old, taken.change, low, high)
         change = new_values - old
@@ -215,7 +226,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
             for member in members
         ]
         ends = unordered(shards.max(jnp.array(keys)))
-        work = gram.product_cost(shards.sum(active.count).astype(dtype), moved.astype(dtype))
+        work = gram.product_cost(active_rows, moved.astype(dtype))
         work += taken.count.astype(dtype) * plan.step_cost
         state = state._replace(
             lowest=-ends[:, 0],
@@ -241,7 +252,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
             # A warm start's first steps move every gradient, even where its violation is small.
             far = jnp.where(state.steps == 0, SHRINK_DISTANCE_NEAR * span, far)
             awake = state.awake & ~((x <= lower) & (excess > far) | (x >= upper) & (excess < -far))
-            all_awake = shards.sum(awake.reshape(twins, m).any(0).sum(dtype=dtype)) > (1 - FIRST_REST) * live_rows
+            all_awake = count_of(awake.reshape(twins, m).any(0)) > (1 - FIRST_REST) * live_rows
             state = state._replace(awake=awake | (all_awake & state.awake))
             positions, count, place = compact(state.awake.reshape(twins, m).any(0))
             active = Listed(local_rows[positions], count)
@@ -252,7 +263,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
             waypoint=jnp.where(all_awake, state.change, state.waypoint),
             waypoint_pull=jnp.where(all_awake, state.pull, state.waypoint_pull),
         )
-        support = shards.sum((task.was_support.ravel() | (state.change != 0)).sum(dtype=dtype))
+        support = count_of(task.was_support.ravel() | (state.change != 0))
         earned = jnp.minimum(PASSES_OF_PATIENCE * gram.product_cost(live_rows, support), task.rescue_cost)
         # A stalled descent stays far from the optimum; one that got near has earned more time.
         trust = jnp.where(violation(state) < task.rough / 5, 10, 1)

@@ -20,7 +20,7 @@ from jaxsvm._solver.policy import aim, ending, next_goal, next_method
 from jaxsvm._solver.prepare import prepare
 from jaxsvm._solver.problem import Problem, Settings, Solution
 from jaxsvm._solver.projection import follow_bounds, restore_sums
-from jaxsvm._solver.refresh import refresh
+from jaxsvm._solver.refresh import refresh, while_compiling_pull
 from jaxsvm._solver.report import RUNNING
 from jaxsvm._solver.state import START, Job, State, excess_of
 from jaxsvm._solver.watch import Watch
@@ -76,7 +76,8 @@ def _advance(job: Job, start: Array, floor: Array, old: State) -> State:
     xp, problem, tol = namespace(job.gram, old), job.problem, job.settings.tol
     job.watch.tick()
     running, starts = old.status == RUNNING, old.method == START
-    move = propose(job, old, running)
+    proposing = functools.partial(propose, job, old, running)
+    move = while_compiling_pull(job, proposing) if xp is np and old.moves.max() == 1 else proposing()
     beta = restore_sums(move.beta, problem.lower, problem.upper, problem.group, problem.total)
     beta = select(running, select(starts, start, beta), old.beta)
     new = refresh(job, old, beta, move, running)

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsvm._core.arrays import Array, compact, iota
+from jaxsvm._core.arrays import Array, iota
+from jaxsvm._core.compaction import compact
 from jaxsvm._core.control import when
 from jaxsvm._core.precision import dot
 from jaxsvm._gram.matrix import Gram

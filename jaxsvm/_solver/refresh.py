@@ -1,6 +1,9 @@
 """Fresh products with the Gram matrix, in float32 or float64, for the driver's checks."""
 
 import functools
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +11,10 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxsvm._core.arrays import Array, compact, is_traced, namespace, pad_to, select
-from jaxsvm._core.codegen import wide_jit
-from jaxsvm._core.control import in_precision, over_groups, when
+from jaxsvm._core.arrays import Array, T, is_traced, namespace, pad_to, select
+from jaxsvm._core.codegen import tuned_jit
+from jaxsvm._core.compaction import compact
+from jaxsvm._core.control import in_precision, in_threads, over_groups, when
 from jaxsvm._core.precision import ROUNDOFF32
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
@@ -97,8 +101,8 @@ def pull_on(job: Job, targets: Array, coef: Array, precise: Array) -> Array:
         return np.zeros(coef.shape)
 
     def cost(share: int) -> float:
-        unions = (mask.reshape(-1, share, mask.shape[1]).any(1).sum(1) for mask in (targets, sources))
-        return float(gram.product_cost(*unions, columns=share).sum())
+        wanted, used = (mask.reshape(-1, share, mask.shape[1]).any(1).sum(1) for mask in (targets, sources))
+        return float(gram.product_cost(wanted, used, share).sum())
 
     if share > 1 and cost(share) > 2 * cost(1) + allowance() / 4:  # the problems have too little in common
         share = 1
@@ -115,12 +119,29 @@ def pull_on(job: Job, targets: Array, coef: Array, precise: Array) -> Array:
     return pull
 
 
-@functools.partial(wide_jit, static_argnames="share")
+def while_compiling_pull(job: Job, work: Callable[[], T]) -> T:
+    """Do concrete `work`. The first time for these shapes, the product compiles beside it, needed yet or not."""
+    gram, rows, share = job.gram, job.problem.rows, job.plan.share
+    leaves, structure = jax.tree.flatten((gram, rows))
+    if not _first_time(structure, share, *map(jax.typeof, leaves)).acquire(blocking=False):
+        return work()
+    nothing = np.zeros(rows.shape, bool), np.zeros(rows.shape), np.zeros(len(rows), bool)
+    calls = [work, lambda: _pull_on(gram, rows, *nothing, share)]
+    return in_threads(calls, 1 if gram.shards.mesh else 2, job.watch.stop)[0]
+
+
+@functools.lru_cache(1024)
+def _first_time(*key: Any) -> threading.Lock:
+    """A lock that is never released, so only the first caller with this key gets it."""
+    return threading.Lock()
+
+
+@functools.partial(tuned_jit, static_argnames="share")
 def _pull_on(gram: Gram, rows: Array, targets: Array, coef: Array, precise: Array, share: int) -> jax.Array:
     shards = gram.shards
 
     def on_same_rows(gram: Gram, rows: Array, targets: Array, coef: Array, precise: Array) -> jax.Array:
-        busy = shards.max(targets.any(1).astype(jnp.int32)) > 0
+        busy = shards.max(targets.any(1).astype(jnp.int32)) > 0 if share > 1 else jnp.ones(1, bool)
         rows, coef = rows[0], jnp.where(busy[:, None], coef, 0)
         positions, count, place = compact(targets.any(0))
         listed = Listed(rows[positions] - shards.offset(len(rows)), count)

@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxsvm._core.arrays import Array, compact, iota, pad_to
+from jaxsvm._core.arrays import Array, iota, pad_to
+from jaxsvm._core.compaction import compact
 from jaxsvm._gram.product import Listed
 from jaxsvm._gram.shards import Shards
 from jaxsvm._solver.keys import index_mask, tagged, unordered
