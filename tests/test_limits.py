@@ -18,6 +18,7 @@ from oracles import audit_classifier, blobs, kernel_matrix
 from sklearn.svm import SVC
 
 import jaxsvm
+from jaxsvm._solver import newton
 
 X, Y = blobs(200)
 
@@ -154,3 +155,20 @@ def test_the_progress_bar_shows_on_request(progress, shown, capsys):
     jaxsvm.fit(X, Y, progress=progress)
     printed = capsys.readouterr()
     assert not printed.out and ("%|" in printed.err) == shown == bool(printed.err)
+
+
+@pytest.mark.parametrize("count", [200, 3500], ids=["a block", "a low-rank factor"])
+def test_newton_steps_pause_for_ctrl_c_and_resume_to_the_same_model(count, monkeypatch):
+    rows, y = blobs(count)
+    rows *= np.float32([1, 100, 1000, 10_000])
+    whole = jaxsvm.fit(rows, y, kernel="linear")
+    steps = []
+
+    def recording(solve):
+        return lambda *args: steps.append(int(args[-2].point.steps[0])) or solve(*args[:-1], np.int32(1))
+
+    for name in ("on_block", "on_factor"):
+        monkeypatch.setattr(newton, name, recording(getattr(newton, name)))
+    paused = jaxsvm.fit(rows, y, kernel="linear")
+    assert steps[:5] == [0, 1, 2, 3, 4]
+    assert_array_equal(paused.dual_coef, whole.dual_coef)

@@ -1,5 +1,6 @@
 """A primal-dual interior-point method in float64. Its step count does not depend on conditioning."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsvm._core.arrays import Array
+from jaxsvm._core.arrays import Array, namespace
 from jaxsvm._core.precision import ROUNDOFF64, dot
 from jaxsvm._solver.certificate import norm
 from jaxsvm._solver.curvature import Dense, LowRank, cholesky_solver
@@ -31,7 +32,7 @@ class Subproblem(NamedTuple):
     goal: Array  # the violation wanted
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     slack: Array  # (2, n) to the lower and the upper bound
     price: Array  # (2, n) their dual variables
     multipliers: Array
@@ -42,9 +43,25 @@ class _Point(NamedTuple):
     steps: Array
 
 
-def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running: Array) -> tuple[jax.Array, jax.Array]:
-    """The minimiser, exactly on the bounds that hold it, and the steps taken. Mehrotra's predictor and corrector."""
-    lower, upper = problem.lower, problem.upper
+class Attempt(NamedTuple):
+    """A solve that stops now and then, so that the host can hear Ctrl-C."""
+
+    running: Array
+    point: Point
+    change: Array  # the result, once it has stopped running
+
+    @staticmethod
+    def start(running: Array, size: int, variables: int, groups: int) -> "Attempt":
+        """For each problem, on `size` of its `variables`."""
+        xp, count = namespace(running), len(running)
+        sides, zero = xp.zeros((count, 2, size)), xp.zeros(count)
+        point = Point(sides, sides, xp.zeros((count, groups)), zero, zero, zero, zero, xp.zeros(count, "int32"))
+        return Attempt(running, point, xp.zeros((count, variables)))
+
+
+def interior_point(K: Dense | LowRank, problem: Subproblem, attempt: Attempt, most: Array) -> Attempt:
+    """Up to `most` more steps of Mehrotra's method. The result is exactly on the bounds that hold it."""
+    lower, upper, running, groups = problem.lower, problem.upper, attempt.running, len(attempt.point.multipliers)
     live = lower < upper
     members = ((problem.group == jnp.arange(groups)[:, None]) & live).astype(float)
     diagonal = K.diagonal()
@@ -58,7 +75,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
     def residual(x: Array, multipliers: Array) -> jax.Array:
         return problem.gradient + K.times(x) - dot(multipliers, members)
 
-    def newton(point: _Point, moving: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+    def newton(point: Point, moving: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
         """Factorise once; the result gives the step for a force that also cancels the sums of x."""
         shift = (point.price / point.slack).sum(0) + point.damping * diagonal
         solve = K.solver(jnp.where(moving, shift, FIXED * diagonal.max()))
@@ -75,12 +92,12 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
 
         return direction
 
-    def advance(point: _Point) -> _Point:
+    def advance(point: Point) -> Point:
         slack, price = point.slack, point.price
         x, direction = position(slack), newton(point, live)
         excess = residual(x, point.multipliers)
 
-        def attempt(number: Array, last: tuple[Array, ...]) -> tuple[Array, ...]:
+        def guess(number: Array, last: tuple[Array, ...]) -> tuple[Array, ...]:
             slack_step, price_step, _, length = last
             reached = (live * (slack + length * slack_step) * (price + length * price_step)).sum()
             centre = (reached / point.gap) ** 3 * point.gap / (2 * live.sum())
@@ -91,9 +108,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
             fastest = jnp.maximum(-slack_step / slack, -price_step / price).max()
             return slack_step, price_step, correction, 1 / jnp.maximum(fastest / 0.995, 1)
 
-        slack_step, price_step, correction, length = lax.fori_loop(
-            0, 2, attempt, (slack, price, point.multipliers, 0.0)
-        )
+        slack_step, price_step, correction, length = lax.fori_loop(0, 2, guess, (slack, price, point.multipliers, 0.0))
         slack, price = slack + length * slack_step, price + length * price_step
         gap = (live * slack * price).sum()
         size = jnp.abs(
@@ -101,11 +116,11 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
         )
         noise = ROUNDOFF64 * norm((x + problem.beta) * lengths) * (jnp.abs(x + problem.beta) * lengths).sum()
         multipliers = point.multipliers + length * correction
-        moved = _Point(slack, price, multipliers, point.damping, gap, size, noise, point.steps + 1)
+        moved = Point(slack, price, multipliers, point.damping, gap, size, noise, point.steps + 1)
         damped = point._replace(damping=30 * point.damping, steps=point.steps + 1)  # the factorisation failed
         return jax.tree.map(lambda good, bad: jnp.where(jnp.isfinite(gap), good, bad), moved, damped)
 
-    def going(point: _Point) -> jax.Array:
+    def going(point: Point) -> jax.Array:
         wanted = jnp.clip(1e-8 * problem.goal / problem.unit, 1e-15, 1e-11)
         unsolved = point.gap > jnp.maximum(wanted * point.size, point.noise / 10)
         return running & unsolved & (point.steps < MOST_STEPS) & (point.damping < 1e-6)
@@ -114,7 +129,10 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
     excess = live * residual(position(slack), jnp.zeros(groups))
     price = jnp.maximum(outward * excess, 0) + jnp.abs(excess).sum() / jnp.maximum(live.sum(), 1) + problem.unit
     gap = (live * slack * price).sum()
-    end = lax.while_loop(going, advance, _Point(slack, price, jnp.zeros(groups), DAMPING, gap, 0.0, 0.0, jnp.int32(0)))
+    first = Point(slack, price, jnp.zeros(groups), DAMPING, gap, 0.0, 0.0, jnp.int32(0))
+    first = jax.tree.map(functools.partial(jnp.where, attempt.point.steps == 0), first, attempt.point)
+    end = lax.while_loop(lambda point: going(point) & (point.steps < first.steps + most), advance, first)
+    ends = running & ~going(end)
 
     # A variable goes to a bound whose price outweighs its slack, if it must or if the move is harmless.
     typical = end.size / (problem.unit * jnp.maximum(live.sum(), 1)) + end.gap / problem.unit
@@ -141,7 +159,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, groups: int, running
     inside = position(end.slack)
     snapped = jnp.where(held[0], lower, jnp.where(held[1], upper, inside))
     start = snapped, end.multipliers, live & ~held.any(0), jnp.int32(0), jnp.int32(0)
-    polished = lax.while_loop(lambda state: running & (state[3] < 3) & (state[4] < 16), polish, start)[0]
+    polished = lax.while_loop(lambda state: ends & (state[3] < 3) & (state[4] < 16), polish, start)[0]
     values = jax.vmap(value)(jnp.stack([polished, inside]))
     sound = values[0] <= values[1] + 1e-4 * end.size + end.gap + 10 * end.noise
-    return jnp.where(running, jnp.where(sound, polished, inside), 0), end.steps
+    return Attempt(going(end), end, jnp.where(ends, jnp.where(sound, polished, inside), attempt.change))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from jaxsvm._core.control import fetch, in_threads, loop, when
 from jaxsvm._solver import newton
 from jaxsvm._solver.certificate import TINY, norm
 from jaxsvm._solver.descent import Progress, Task, descend, violation_of
-from jaxsvm._solver.interior import Subproblem
+from jaxsvm._solver.interior import MOST_STEPS, Attempt, Subproblem
 from jaxsvm._solver.projection import move_within
 from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, Waypoint, count_free, excess_of
 from jaxsvm._solver.watch import allowance
@@ -103,10 +104,25 @@ def _subproblem(job: Job, state: State) -> Subproblem:
     )
 
 
-def _newton_move(job: Job, state: State, running: Array, result: tuple[Array, Array], move: Move) -> Move:
-    change, steps = fetch(result)
-    beta = move_within(state.beta, change, job.problem.lower, job.problem.upper)
-    return select(running, move._replace(beta=beta, steps=steps, reached=running), move)
+def _newton_move(
+    job: Job,
+    state: State,
+    running: Array,
+    solve: Callable[[Attempt, Array], Attempt],
+    shape: tuple[int, int],
+    move: Move,
+) -> Move:
+    """`solve` works on a matrix or a factor of this `shape`, some steps at a time."""
+    attempt = Attempt.start(running, shape[0], job.variables, job.problem.groups)
+    if is_traced(job.gram, state, running):
+        attempt = solve(attempt, MOST_STEPS)
+    else:
+        step_cost = running.sum() * newton.low_rank_cost(*shape) / 30
+        while attempt.running.any():
+            job.watch.tick()
+            attempt = fetch(solve(attempt, np.int32(min(2 * allowance() / step_cost + 1, MOST_STEPS))))
+    beta = move_within(state.beta, attempt.change, job.problem.lower, job.problem.upper)
+    return select(running, move._replace(beta=beta, steps=attempt.point.steps, reached=running), move)
 
 
 def by_low_rank(job: Job, state: State, running: Array, move: Move) -> Move:
@@ -125,13 +141,9 @@ def by_low_rank(job: Job, state: State, running: Array, move: Move) -> Move:
             job.watch.tick()
             pending = running & ~move.reached
             factor, usable = newton.factorise(gram, problem.rows, job.scales.length**2, subproblem, pending, cap)
-            usable = fetch(usable)
+            usable, solve = fetch(usable), functools.partial(newton.on_factor, factor, subproblem)
             return when(
-                usable.any(),
-                lambda move: _newton_move(
-                    job, state, usable, newton.on_factor(factor, subproblem, usable, problem.groups), move
-                ),
-                move,
+                usable.any(), functools.partial(_newton_move, job, state, usable, solve, (job.variables, cap)), move
             )
 
         move = when((running & ~move.reached).any(), attempt, move)
@@ -150,11 +162,9 @@ def block_size(job: Job, state: State) -> int:
 
 
 def by_block(job: Job, state: State, running: Array, move: Move) -> Move:
-    size = block_size(job, state)
-    result = newton.on_block(
-        job.gram, job.problem.rows, _subproblem(job, state), running, state.moves, job.plan.groups, size
-    )
-    return _newton_move(job, state, running, result, move)
+    size = min(block_size(job, state), job.variables)
+    solve = functools.partial(newton.on_block, job.gram, job.problem.rows, state.moves, _subproblem(job, state))
+    return _newton_move(job, state, running, solve, (size, size // 2), move)
 
 
 def propose(job: Job, state: State, running: Array) -> Move:

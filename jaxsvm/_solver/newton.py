@@ -10,7 +10,7 @@ from jaxsvm._core.arrays import Array, iota
 from jaxsvm._core.control import over_problems
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._solver.curvature import Dense, LowRank, pivoted_cholesky
-from jaxsvm._solver.interior import Subproblem, interior_point
+from jaxsvm._solver.interior import Attempt, Subproblem, interior_point
 from jaxsvm._solver.working_set import chances
 
 
@@ -36,29 +36,27 @@ def factorise(
     return over_problems(one, rows, diagonal, problem, running)
 
 
-@functools.partial(jax.jit, static_argnames="groups")
-def on_factor(factor: Array, problem: Subproblem, running: Array, groups: int) -> tuple[Array, Array]:
-    def one(factor: Array, problem: Subproblem, running: Array) -> tuple[Array, Array]:
+@jax.jit
+def on_factor(factor: Array, problem: Subproblem, attempt: Attempt, most: Array) -> Attempt:
+    def one(factor: Array, problem: Subproblem, attempt: Attempt) -> Attempt:
         twins = len(problem.gradient) // len(factor)
-        return interior_point(LowRank(jnp.tile(factor, (twins, 1))), problem, groups, running)
+        return interior_point(LowRank(jnp.tile(factor, (twins, 1))), problem, attempt, most)
 
-    return over_problems(one, factor, problem, running)
+    return over_problems(one, factor, problem, attempt)
 
 
-@functools.partial(jax.jit, static_argnames=("groups", "size"))
-def on_block(
-    gram: Gram, rows: Array, problem: Subproblem, running: Array, seed: Array, groups: int, size: int
-) -> tuple[Array, Array]:
-    def one(rows: Array, problem: Subproblem, running: Array, seed: Array) -> tuple[Array, Array]:
-        variables = len(problem.gradient)
-        index = iota(variables) if size >= variables else _sample(problem, seed, size)
+@jax.jit
+def on_block(gram: Gram, rows: Array, seed: Array, problem: Subproblem, attempt: Attempt, most: Array) -> Attempt:
+    def one(rows: Array, seed: Array, problem: Subproblem, attempt: Attempt) -> Attempt:
+        variables, size = len(problem.gradient), attempt.point.slack.shape[1]
+        index = iota(variables) if size == variables else _sample(problem, seed, size)
         block = jax.tree.map(lambda leaf: leaf[index] if leaf.ndim else leaf, problem)
         chosen, live = rows[index % len(rows)], block.lower < block.upper
         K = jnp.where(live[:, None] & live, gram.block(chosen, chosen, jnp.float64), 0)
-        change, steps = interior_point(Dense(K), block, groups, running)
-        return jnp.zeros(variables).at[index].set(change), steps
+        end = interior_point(Dense(K), block, attempt._replace(change=attempt.change[index]), most)
+        return end._replace(change=attempt.change.at[index].set(end.change))
 
-    return over_problems(one, rows, problem, running, seed)
+    return over_problems(one, rows, seed, problem, attempt)
 
 
 def _sample(problem: Subproblem, seed: Array, size: int) -> jax.Array:
