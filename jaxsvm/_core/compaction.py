@@ -18,7 +18,7 @@ class Compacted(NamedTuple):
 
 
 def compact_by_sums(mask: Array, size: int | None = None) -> Compacted:
-    """The form for accelerators, and for code that a caller may vmap."""
+    """The form for accelerators, and for code that a caller may vmap or export."""
     size = size or len(mask)
     place = jnp.cumsum(mask, dtype=jnp.int32) - 1
     positions = jnp.zeros(size, jnp.int32).at[jnp.where(mask, place, size)].set(iota(len(mask)), mode="drop")

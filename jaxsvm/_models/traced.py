@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsvm._core.arrays import Array, iota, zero_where
-from jaxsvm._core.compaction import compact
+from jaxsvm._core.compaction import compact_by_sums
 from jaxsvm._core.control import in_precision, sealed
 from jaxsvm._core.precision import Wide, callers_float, cast_floats, dot
 from jaxsvm._gram.product import Listed, Space
@@ -43,7 +43,7 @@ def _values(diagonal_weight: float, precise: Array, failed: Array, terms: Any) -
             values = dot(X.astype(jnp.float64), weights)
         else:
             rows = vectors.exact()
-            order, count, _ = compact((weights != 0).any(1))
+            order, count, _ = compact_by_sums((weights != 0).any(1))
             weights = weights[order, 0] if weights.shape[1] == 1 else weights[order]
             operands = X, Listed(iota(len(X)), len(X)), rows, Listed(order, count), weights
             shape = space.tile_shape(rows, many_sources=True)
