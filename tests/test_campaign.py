@@ -2,7 +2,7 @@
 
 A long campaign covers every kernel, larger problems and more widths:
 
-    JAXSVM_CAMPAIGN=5000 python -m pytest -n 0 -s tests/test_campaign.py
+    JAXSVM_CAMPAIGN=5000 python -m pytest --dist load -rA tests/test_campaign.py
 
 `problem(seed, long=True)` rebuilds any problem that it lists.
 """

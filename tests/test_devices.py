@@ -204,6 +204,7 @@ def test_sweep_uses_every_device(four):
     np.testing.assert_allclose(four["sweep"], small_sweep().out_of_fold, atol=10 * TOL)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_single_device_answer(tmp_path, single):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

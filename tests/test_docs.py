@@ -16,8 +16,6 @@ import pytest
 
 import jaxsvm
 
-pytestmark = pytest.mark.docs
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = ["jaxsvm", *(module.name for module in pkgutil.walk_packages(jaxsvm.__path__, "jaxsvm."))]

@@ -50,6 +50,7 @@ def member(batch, number):
     return jax.tree.map(lambda leaf: leaf[number], batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MACHINES)
 def test_jit_of_scan_of_grad_of_vmap(name):
     """The batch holds two sound fits and one on rows with a NaN, which the loss masks out."""
@@ -165,6 +166,7 @@ class TestModelsInAndOut:
         slope = jax.eval_shape(jax.grad(lambda rows: fit_under_jit(rows, LABELS, 3.0).margin), rows)
         assert slope.dtype == jnp.bfloat16
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("eager_first", [False, True])
     @pytest.mark.parametrize("precise", [False, True])
     def test_an_eager_model_under_jit(self, precise, eager_first):
@@ -258,6 +260,7 @@ def test_jit_equals_eager_for_a_ridge_that_iterates():
     assert_allclose(model.predict(NEW), jaxsvm.ridge(rows, signal).predict(NEW), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_jit_equals_eager_on_a_badly_conditioned_problem():
     rows, labels = load_breast_cancer(return_X_y=True)
     rows = rows.astype(np.float32)

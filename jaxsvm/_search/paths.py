@@ -97,7 +97,7 @@ def _runs_that_fit(study: Study, training: Training, length: int) -> int:
     per_row = 2 if study.labels is None else 2 * len(study.labels[0]) - 3
     held = min(length, MODELS_PER_PRODUCT) * (training.gram.features + 8 * per_row) * training.X.dtype.itemsize
     size = len(training.gram) * (BYTES_PER_VARIABLE * per_row + held)
-    return max(1, int(min(device.free_bytes() / 4, 2**31) // size))
+    return max(1, int(min(device.free_bytes() / 8, 2**31) // size))
 
 
 def _follow(

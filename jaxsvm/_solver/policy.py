@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, first_that, namespace
 from jaxsvm._solver.certificate import gap_limit
 from jaxsvm._solver.moves import WHOLE_BLOCK, block_size
@@ -16,8 +17,8 @@ LONGEST_STREAK = 30
 
 
 def aim(job: Job) -> float:
-    """In a single block steps cost less than judging their result, so it aims where the gap has closed too."""
-    return AIM / 2.5 if job.is_whole and job.plan.method == "pairs" else AIM
+    """A CPU's steps in a single block cost less than judging their result, so they go on until the gap closes too."""
+    return AIM / 2.5 if job.is_whole and job.plan.method == "pairs" and not device.is_accelerator() else AIM
 
 
 def next_goal(job: Job, state: State, starts: Array) -> Array:
