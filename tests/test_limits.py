@@ -172,3 +172,27 @@ def test_newton_steps_pause_for_ctrl_c_and_resume_to_the_same_model(count, monke
     paused = jaxsvm.fit(rows, y, kernel="linear")
     assert steps[:5] == [0, 1, 2, 3, 4]
     assert_array_equal(paused.dual_coef, whole.dual_coef)
+
+
+AFTER_THE_MAIN_THREAD = """
+import threading
+import numpy as np, jaxsvm
+
+def work():
+    threading.main_thread().join()
+    X = np.linspace(-1, 1, 8000)[:, None]
+    print(jaxsvm.fit(X[::100], X[::100, 0] > 0).score(X, X[:, 0] > 0) > 0.95)
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_can_fit():
+    run = subprocess.run([sys.executable, "-c", AFTER_THE_MAIN_THREAD], capture_output=True, text=True, timeout=120)
+    assert run.stdout == "True\n", run.stderr
+
+
+def test_a_fit_works_while_jit_is_disabled():
+    with jax.disable_jit():
+        values = jaxsvm.fit(X, Y).decision_function(X)
+    assert_array_equal(values, jaxsvm.fit(X, Y).decision_function(X))

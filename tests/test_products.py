@@ -84,3 +84,17 @@ def test_a_huge_row_spoils_no_problem_that_leaves_it_out():
 @pytest.mark.parametrize(("labels", "share"), [("aaaa", 4), ("aabb", 2), ("aaaabb", 2), ("aab", 1), ("a", 1)])
 def test_only_whole_groups_on_the_same_rows_share(labels, share):
     assert share_of(np.array([[0, ord(label)] for label in labels])) == share
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (1, 3), (1, 1)])
+def test_sparse_rows_of_one_row_or_column(shape):
+    X = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+    found = jaxsvm.gram(jaxsvm.kernels.RBF(0.5), scipy.sparse.csr_array(X))
+    assert_allclose(found, kernel_matrix(X, gamma=0.5), atol=1e-6)
+
+
+@pytest.mark.parametrize(("kernel", "size"), [("rbf", 3e38), ("rbf", -1e60), ("poly", 1e20)])
+def test_a_new_row_beyond_the_range_of_float32(kernel, size):
+    X, y = blobs()
+    model, row = jaxsvm.fit(X, y, kernel=kernel, gamma=0.3), np.full((1, X.shape[1]), size)
+    assert_allclose(model.decision_function(row), values_of(model, X, row, kernel=kernel, gamma=0.3), rtol=1e-5)

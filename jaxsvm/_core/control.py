@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ def eagerly() -> Iterator[None]:
     """Run jitted functions now, even inside a caller's trace, with float64 available to this thread only."""
     with (
         jax.core.eval_context(),
+        jax.disable_jit(False),
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
@@ -34,9 +36,14 @@ def fetch(tree: T) -> T:
     return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf), tree)
 
 
+def can_start_threads() -> bool:
+    """Python starts none once the main thread has ended, though other threads and exit handlers still run."""
+    return threading.main_thread().is_alive()
+
+
 def in_threads(calls: Sequence[Callable[[], T]], threads: int, abandon: Callable[[], None] = lambda: None) -> list[T]:
     """Eager calls side by side. `abandon` tells those still running that one has failed, or that Ctrl-C came."""
-    if threads == 1 or len(calls) == 1:
+    if min(threads, len(calls)) == 1 or not can_start_threads():
         return [call() for call in calls]
     chosen = jax.config.jax_default_device  # even None: another value would compile everything again
 
@@ -118,6 +125,7 @@ def sealed(function: Callable[..., T], problem_axis: bool = False) -> Callable[.
     @jax.custom_batching.custom_vmap
     def call(*args: Any) -> T:
         with (
+            jax.disable_jit(False),
             jax.enable_x64(True),
             jax.numpy_dtype_promotion("standard"),
             jax.numpy_rank_promotion("allow"),

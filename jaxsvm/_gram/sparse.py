@@ -99,7 +99,8 @@ class SparseTile:
                 return slots.at[columns].max(jnp.where(values != 0, 1 + ordinal[:, None] * SEGMENT + iota(SEGMENT), 0))
 
             slots = rows.fold(self.index, self.valid, claim, jnp.zeros(rows.width, jnp.int32))
-        empty = Table(jnp.zeros((height, count), self.squares.dtype), slots, self.squares)
+        # With a single line no column would be read, which `as_one_kernel` does not allow.
+        empty = Table(jnp.zeros((max(height, 2), count), self.squares.dtype), slots, self.squares)
 
         def spread(lines: Array, owner: Array, _: Array, columns: Array, values: Array) -> jax.Array:
             return lines.at[empty.line_of(columns), owner[:, None]].add(values.astype(lines.dtype))

@@ -25,6 +25,7 @@ from jaxsvm.kernels import Linear
 
 SPARE_NUMBERS = 2**24  # the most padding worth holding, so that another fit's predict compiles nothing
 SPARSE_GAIN = 10  # a nonzero entry costs about as much as this many dense ones
+HUGE = 1e10  # new rows with such entries could overflow float32 on the way to a kernel value
 SOME = 224  # rows in the middle size of batch
 
 
@@ -80,7 +81,7 @@ class Resident:
         space, dense, *rest = self.terms
         if device.is_accelerator() or not space.kernel.has_dot_form or isinstance(space.kernel, Linear):
             return None
-        if SPARSE_GAIN * (np.count_nonzero(self.vectors) + SEGMENT * len(self.vectors)) >= self.vectors.size:
+        if not _mostly_zeros(self.vectors):
             return None
         # Sparse rows are not centred, so they must lie about the origin, and near enough to keep their digits.
         vectors = as_csr(self.vectors)
@@ -100,7 +101,7 @@ class Resident:
             if shards.mesh:
                 return then(on_host(_sum_sharded(self.terms, X, self.diagonal_weight, shards)) + self.intercept)
             many = count > 4 * SOME
-            sparse_terms = self._sparse_terms if many or self.is_sparse else None
+            sparse_terms = self._sparse_terms if self.is_sparse or (many and _mostly_zeros(X[:: count // 64])) else None
             height = self.least if count <= 8 else self.batch if many else SOME
             if sparse_terms and count > 8 and not device.is_accelerator():  # padding is free, but a batch has one core
                 height = 8 * SOME
@@ -111,6 +112,9 @@ class Resident:
                     terms, padded = sparse_terms, SparseRows.of(as_csr(rows), height)
                 else:
                     terms, padded = self.terms, pad_to(rows.toarray() if is_sparse(rows) else rows, height).view()
+                values = rows.data if is_sparse(rows) else rows
+                if values.size and max(values.max(), -float(values.min())) > HUGE:
+                    terms = *terms[:-1], np.True_
                 sums = _sum_terms(terms, padded, np.int32(rows.shape[0]), self.diagonal_weight)
                 return then(np.asarray(sums)[: rows.shape[0]] + self.intercept)
 
@@ -125,6 +129,11 @@ class Resident:
         return (
             join_segments(sums) + self.intercept + (0 if diagonal is None else self.diagonal_weight * diagonal[:, None])
         )
+
+
+def _mostly_zeros(rows: Any) -> bool:
+    entries = rows.nnz if is_sparse(rows) else np.count_nonzero(rows)
+    return bool(SPARSE_GAIN * (entries + SEGMENT * rows.shape[0]) < math.prod(rows.shape))
 
 
 @functools.partial(tuned_jit, static_argnames="diagonal_weight")

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from jaxsvm._core.arrays import T
+from jaxsvm._core.control import can_start_threads
 from jaxsvm._solver.watch import Watch
 
 
@@ -23,7 +24,7 @@ def own_devices() -> list[Any]:
 @contextlib.contextmanager
 def spread(calls: Sequence[Callable[[], T]], devices: Sequence[Any], watch: Watch) -> Iterator[Iterator[T]]:
     """The calls' results in order. A device takes the next call when it is free; leaving stops `watch`."""
-    if min(len(calls), len(devices)) == 1:
+    if min(len(calls), len(devices)) == 1 or not can_start_threads():
         yield (call() for call in calls)
         return
     unclaimed: queue.SimpleQueue[Any] = queue.SimpleQueue()
