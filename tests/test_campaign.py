@@ -43,8 +43,8 @@ def problem(seed, long=False):
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
     machine, name = MACHINES[seed % len(MACHINES)], str(rng.choice(KERNELS))
-    large = long and machine == "soft" and name == "rbf" and rng.random() < 0.1
-    count = int(rng.integers(900, 1700) if large else rng.integers(4, 225))
+    large = long and machine not in ("hard", "nu") and name == "rbf" and rng.random() < 0.1
+    count = int(rng.integers(900, 2500) if large else rng.integers(4, 225))
     features = 24 if long and name == "rbf" and machine in ("soft", "epsilon") and seed % 3 == 0 else oracles.FEATURES
     signs = np.where(np.arange(count) < max(1, count / (1 + between(1, 200))), 1.0, -1.0)
     X = rng.normal(size=(count, features)) + between(0.1, 8) * np.outer(signs, rng.normal(size=features)) / 2
@@ -175,3 +175,8 @@ def test_every_problem_ends_at_a_proven_optimum(machine):
     print(f"\n{machine}: {dict(counts)}")
     assert not faults, "\n".join(faults)
     assert counts["proven"] >= counts.total() / 4
+
+
+def test_a_hard_margin_whose_multipliers_span_many_orders_of_magnitude():
+    outcome, evidence = judge(problem(4955, long=True))
+    assert outcome == "proven", evidence

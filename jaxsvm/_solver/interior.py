@@ -150,7 +150,15 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, attempt: Attempt, mo
         reach = jnp.where(step != 0, (bound - x) / step, 2)
         length = jnp.minimum(reach.min(), 1)
         x = jnp.where(reach <= length, bound, jnp.clip(x + length * step, lower, upper))
-        return x, multipliers + length * correction, free & (reach > length), full_steps + (length == 1), steps + 1
+        multipliers, free, full_steps = (
+            multipliers + length * correction,
+            free & (reach > length),
+            full_steps + (length == 1),
+        )
+        # A value far smaller than the others is easily taken for 0. If its gradient objects, it goes free again.
+        objection = jnp.where(live & ~free, jnp.where(x <= lower, -1, 1) * residual(x, multipliers), 0)
+        released = (objection == objection.max()) & (objection > problem.goal + problem.unit / 10) & (full_steps == 2)
+        return x, multipliers, free | released, jnp.where(released.any(), 0, full_steps), steps + 1
 
     def value(x: Array) -> jax.Array:
         x = restore_sums(x, lower, upper, problem.group, jnp.zeros(groups))
