@@ -114,7 +114,7 @@ class Space:
 
             def fold(number: Array, total: Array) -> jax.Array:
                 b, weights = source_chunk(number)
-                return total + dot(b.T, weights)
+                return total + dot(weights.T, b).T
 
             start = jnp.zeros((row_width(B), *coef.shape[1:]), coef.dtype)
             folded = lax.fori_loop(jnp.int32(0), chunks, fold, start).astype(dtype)

@@ -1,6 +1,7 @@
 """Eager prediction: support vectors that stay on the device, and new rows in batches of a few fixed sizes."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -106,22 +107,31 @@ class Resident:
             if sparse_terms and count > 8 and not device.is_accelerator():  # padding is free, but a batch has one core
                 height = 8 * SOME
 
-            def of_batch(first: int) -> Array:
+            def launch(first: int) -> tuple[jax.Array, int]:
                 rows = X[first : first + height] if count > height else X
-                if sparse_terms:
-                    terms, padded = sparse_terms, SparseRows.of(as_csr(rows), height)
-                else:
-                    terms, padded = self.terms, pad_to(rows.toarray() if is_sparse(rows) else rows, height).view()
-                values = rows.data if is_sparse(rows) else rows
-                if values.size and max(values.max(), -float(values.min())) > HUGE:
-                    terms = *terms[:-1], np.True_
-                sums = _sum_terms(terms, padded, np.int32(rows.shape[0]), self.diagonal_weight)
-                return then(np.asarray(sums)[: rows.shape[0]] + self.intercept)
+                return self._launch(sparse_terms, rows, height), rows.shape[0]
 
-            # With two threads, one batch runs while the host finishes the last.
-            threads = max(device.host_threads(), 2) if sparse_terms else 1 + many
-            results = in_threads([functools.partial(of_batch, first) for first in range(0, count, height)], threads)
+            def finish(launched: tuple[jax.Array, int]) -> Array:
+                return then(np.asarray(launched[0])[: launched[1]] + self.intercept)
+
+            firsts = range(0, count, height)
+            if sparse_terms:
+                calls = [functools.partial(lambda first: finish(launch(first)), first) for first in firsts]
+                results = in_threads(calls, device.host_threads())
+            else:  # one batch runs while the host finishes the last
+                ahead = itertools.pairwise(itertools.chain(map(launch, firsts), [None]))
+                results = [finish(launched) for launched, _ in ahead if launched]
         return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def _launch(self, sparse_terms: Any, rows: Any, height: int) -> jax.Array:
+        if sparse_terms:
+            terms, padded = sparse_terms, SparseRows.of(as_csr(rows), height)
+        else:
+            terms, padded = self.terms, pad_to(rows.toarray() if is_sparse(rows) else rows, height).view()
+        values = rows.data if is_sparse(rows) else rows
+        if values.size and max(values.max(), -float(values.min())) > HUGE:
+            terms = *terms[:-1], np.True_
+        return _sum_terms(terms, padded, np.int32(rows.shape[0]), self.diagonal_weight)
 
     def _from_kernel_values(self, K: Any, diagonal: Array | None) -> np.ndarray:
         K = K[:, self.columns]

@@ -126,7 +126,7 @@ def while_compiling_pull(job: Job, work: Callable[[], T]) -> T:
     if not _first_time(structure, share, *map(jax.typeof, leaves)).acquire(blocking=False):
         return work()
     nothing = np.zeros(rows.shape, bool), np.zeros(rows.shape), np.zeros(len(rows), bool)
-    calls = [work, lambda: _pull_on(gram, rows, *nothing, share)]
+    calls: list[Callable[[], Any]] = [work, lambda: _pull_on(gram, rows, *nothing, share)]
     return in_threads(calls, 1 if gram.shards.mesh else 2, job.watch.stop)[0]
 
 
