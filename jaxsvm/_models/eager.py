@@ -86,10 +86,8 @@ class Resident:
             return None
         # Sparse rows are not centred, so they must lie about the origin, and near enough to keep their digits.
         vectors = as_csr(self.vectors)
-        rows, offset = (
-            upload_rows(vectors, len(dense)),
-            0 if space.centre is None else np.square(np.asarray(space.centre, float)).sum(),
-        )
+        rows = upload_rows(vectors, len(dense))
+        offset = 0 if space.centre is None else np.square(np.asarray(space.centre, float)).sum()
         diagonal, rounding = fetch(jax.jit(Space.survey)(space, rows))
         near = 2 * offset * vectors.shape[0] <= np.square(vectors.data, dtype=float).sum()
         return (space, rows, *rest) if near and (rounding <= 1e3 * abs(diagonal)).all() else None
@@ -106,6 +104,7 @@ class Resident:
             height = self.least if count <= 8 else self.batch if many else SOME
             if sparse_terms and count > 8 and not device.is_accelerator():  # padding is free, but a batch has one core
                 height = 8 * SOME
+            height = min(height, self.batch)
 
             def launch(first: int) -> tuple[jax.Array, int]:
                 rows = X[first : first + height] if count > height else X

@@ -20,7 +20,8 @@ from jaxsvm._solver.policy import aim, ending, next_goal, next_method
 from jaxsvm._solver.prepare import prepare
 from jaxsvm._solver.problem import Problem, Settings, Solution
 from jaxsvm._solver.projection import follow_bounds, restore_sums
-from jaxsvm._solver.refresh import refresh, while_compiling_pull
+from jaxsvm._solver.pull import while_compiling_pull
+from jaxsvm._solver.refresh import refresh
 from jaxsvm._solver.report import RUNNING
 from jaxsvm._solver.state import START, Job, State, excess_of
 from jaxsvm._solver.watch import Watch
