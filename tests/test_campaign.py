@@ -153,7 +153,8 @@ def judge(case):
         return "WRONG WARNING", f"{[str(warning.message) for warning in caught]} {evidence}"
     if model.report.status == jaxsvm.Status.NO_MARGIN:
         return "no margin", evidence
-    if peer - audit.dual > 1e-4 * abs(audit.primal):
+    promised = model.report.duality_gap if model.report.converged else 0  # how far from the optimum it may be
+    if peer - audit.dual > max(promised, 1e-4) * abs(audit.primal):
         return "BEHIND LIBSVM", evidence
     if model.report.converged:
         return "proven", evidence
