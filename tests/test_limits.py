@@ -196,3 +196,17 @@ def test_a_fit_works_while_jit_is_disabled():
     with jax.disable_jit():
         values = jaxsvm.fit(X, Y).decision_function(X)
     assert_array_equal(values, jaxsvm.fit(X, Y).decision_function(X))
+
+
+def test_ctrl_c_during_a_redraw_does_not_block_the_bar_of_another_thread(monkeypatch):
+    class Interrupted(io.StringIO):
+        def write(self, text):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sys, "stderr", Interrupted())
+        jaxsvm.fit(X, Y, progress=True)
+    later = threading.Thread(target=jaxsvm.fit, args=(X, Y), kwargs={"progress": True}, daemon=True)
+    later.start()
+    later.join(60)
+    assert not later.is_alive()

@@ -15,6 +15,18 @@ def allowance() -> float:
     return 2e10 if device.is_accelerator() else 5e8
 
 
+def _new_bar(total: float, label: str) -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0
+
+    # Ctrl-C during a redraw leaves the bar's lock held. tqdm's shared one would then stop a later fit's threads.
+    Bar.set_lock(threading.RLock())
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
+    return Bar(total=total, desc=label, bar_format=layout, leave=False, miniters=0)
+
+
 class Watch:
     """Counts finished work out of `total`. By default a long fit shows a bar on a terminal or in a notebook."""
 
@@ -38,10 +50,7 @@ class Watch:
             if done is not None:
                 self._done[part] = max(done, self._done.get(part, 0))
             if self._bar is None and time.monotonic() >= self._due:
-                from tqdm import tqdm
-
-                layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
-                self._bar = tqdm(total=self._total, desc=self._label, bar_format=layout, leave=False, miniters=0)
+                self._bar = _new_bar(self._total, self._label)
             if self._bar is not None:
                 self._bar.update(min(sum(self._done.values()), self._total) - self._bar.n)
 
