@@ -124,3 +124,11 @@ def test_a_warm_start_changes_only_the_time_taken(machine):
     cold, warm = (machine(X, nu=0.2, tol=1e-5, warm_start=start) for start in (None, machine(X[::-1], nu=0.7)))
     assert_allclose(warm.decision_function(NEW), cold.decision_function(NEW), atol=1e-3)
     assert machine(X, nu=0.2, warm_start=cold).report.iterations == 0
+
+
+def test_a_one_class_fit_whose_support_nearly_cancels_is_proven():
+    """θ is tiny beside the level, so that a boundary moved out by a share of the tolerance would open the gap."""
+    rows = widen(np.concatenate([np.linspace(-1, 1, 90) + 1e-3, np.linspace(1.1, 2, 10)])[:, None])
+    model = jaxsvm.one_class(rows, kernel="linear", nu=0.9)
+    assert model.report.converged and model.report.duality_gap <= 1e-3
+    audit_one_class(model, kernel_matrix(rows, kernel="linear"), 0.9).check()

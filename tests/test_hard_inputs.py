@@ -2,7 +2,6 @@
 
 import warnings
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,13 +64,11 @@ def test_random_labels_far_from_the_origin_with_a_quadratic_kernel(seed):
     solved(jaxsvm.fit, *far_cloud(seed), kernel="poly", p=2, gamma=0.5, coef0=0)
 
 
-GAP_MISSED = pytest.mark.xfail(jax.__version_info__ < (0, 11), reason="a known miss: the gap ends at 1.5e-3")
-
-
-@pytest.mark.parametrize("seed", [pytest.param(0, marks=GAP_MISSED), 1, 2])
-def test_random_labels_far_from_the_origin_with_a_cubic_kernel(seed):
+@pytest.mark.parametrize("coef0", [0, 1])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_labels_far_from_the_origin_with_a_cubic_kernel(seed, coef0):
     """Kernel values of 1e12 leave float64 about the tolerance itself, so the fit may say that it has no proof."""
-    (rows, y), kernel = far_cloud(seed), {"kernel": "poly", "gamma": 0.5, "coef0": 0}
+    (rows, y), kernel = far_cloud(seed), {"kernel": "poly", "gamma": 0.5, "coef0": coef0}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*float64 cannot resolve", jaxsvm.ConvergenceWarning)
         model = jaxsvm.fit(rows, y, **kernel)

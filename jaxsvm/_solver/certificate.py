@@ -58,9 +58,10 @@ def gap_limit(tol: Array) -> Array:
     return namespace(tol).maximum(tol, GAP_LIMIT)
 
 
-def leeway(doubt: Array, tolerance: Array) -> Array:
-    """How far an enclosing boundary moves out, so that the rows on it are inside."""
-    return doubt + 0.01 * tolerance
+def leeway(tol: Array, unit: Array, primal: Array, beta: Array) -> Array:
+    """How far beyond rounding an enclosing boundary moves out, so that the rows on it are inside."""
+    xp = namespace(tol, unit, primal, beta)
+    return xp.minimum(0.01 * tol * unit, 0.1 * gap_limit(tol) * primal / xp.maximum(beta.sum(-1), TINY))
 
 
 def find_multipliers(problem: Problem, beta: Array, gradient: Array) -> tuple[Array, Array, Array]:
@@ -115,12 +116,12 @@ def certify(
     # Primal minus dual is what each variable could gain by going to the bound that its gradient favours.
     excess = gradient - of_group(multipliers, group)
     gap = xp.maximum(excess * fall, -excess * rise).sum(-1)
+    primal = xp.maximum(abs(gap - objective), least_primal)
     worst_violation = violation_of(worst_lowest, worst_highest, groups)
     if problem.form.encloses:  # its boundary moves out by what rounding leaves uncertain
-        worst_gap = gap + leeway(worst_violation - violation, tol * unit) * beta.sum(-1)
+        worst_gap = gap + (worst_violation - violation + leeway(tol, unit, primal, beta)) * beta.sum(-1)
     else:  # errors of either sign partly cancel in this sum
         worst_gap = xp.maximum((excess + error / 4) * fall, (error / 4 - excess) * rise).sum(-1)
-    primal = xp.maximum(abs(gap - objective), least_primal)
     return Certificate(
         multipliers,
         lowest,

@@ -37,7 +37,7 @@ def conclude(job: Job, state: State, diagonal: Array) -> Solution:
         rounding = xp.minimum(bound32, 4 * noise)
         precise |= proof.worst_gap + rounding * beta.sum(-1) / proof.primal > gap_limit(job.settings.tol)
         doubt = xp.where(precise, 16 * bound64, rounding) + proof.worst_violation - proof.violation
-        boundary = multipliers - leeway(doubt, tolerance)[:, None]
+        boundary = multipliers - (doubt + leeway(job.settings.tol, proof.unit, proof.primal, beta))[:, None]
         gap = certify(problem, job.scales, job.settings.tol, beta, state.pull, state.error, boundary).gap
     factor, intercept, size = form.readout(boundary, quadratic)
 

@@ -122,7 +122,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, attempt: Attempt, mo
 
     def going(point: Point) -> jax.Array:
         wanted = jnp.clip(1e-8 * problem.goal / problem.unit, 1e-15, 1e-11)
-        unsolved = point.gap > jnp.maximum(wanted * point.size, point.noise / 10)
+        unsolved = point.gap > jnp.maximum(wanted * point.size, point.noise / 1000)
         return running & unsolved & (point.steps < MOST_STEPS) & (point.damping < 1e-6)
 
     slack = jnp.where(live, jnp.stack([(upper - lower) / 2] * 2), 1)
@@ -142,7 +142,9 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, attempt: Attempt, mo
 
     def polish(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, multipliers, free, full_steps, steps = state
-        step, correction = newton(end, free)(-residual(x, multipliers), x)
+        # Where K is singular, rounding pushes one variable after another into a bound. More damping ends that.
+        damping = end.damping * 3.0 ** jnp.maximum(steps - full_steps - 3, 0)
+        step, correction = newton(end._replace(damping=damping), free)(-residual(x, multipliers), x)
         usable = jnp.isfinite(step).all()
         step, correction = jnp.where(usable, step, 0), jnp.where(usable, correction, 0)
         # Clipping would spoil the stiff directions that the step balances. It stops at a bound, which then holds.
@@ -167,7 +169,7 @@ def interior_point(K: Dense | LowRank, problem: Subproblem, attempt: Attempt, mo
     inside = position(end.slack)
     snapped = jnp.where(held[0], lower, jnp.where(held[1], upper, inside))
     start = snapped, end.multipliers, live & ~held.any(0), jnp.int32(0), jnp.int32(0)
-    polished = lax.while_loop(lambda state: ends & (state[3] < 3) & (state[4] < 16), polish, start)[0]
+    polished = lax.while_loop(lambda state: ends & (state[3] < 3) & (state[4] < 24), polish, start)[0]
     values = jax.vmap(value)(jnp.stack([polished, inside]))
     sound = values[0] <= values[1] + 1e-4 * end.size + end.gap + 10 * end.noise
     return Attempt(going(end), end, jnp.where(ends, jnp.where(sound, polished, inside), attempt.change))

@@ -68,7 +68,9 @@ def ending(job: Job, state: State, floor: Array) -> Array:
     xp, proof, tol = namespace(state), state.proof, job.settings.tol
     proven = proof.meets(tol) & (proof.closes(tol) | job.gram.space.kernel.indefinite)
     doubt = (abs(job.problem.per_row(state.beta)) * state.error).sum(-1)
-    blurred = proof.worst_violation - proof.violation > (1 - AIM) * tol * proof.unit
+    blur = proof.worst_violation - proof.violation
+    blurred = blur > (1 - AIM) * tol * proof.unit
+    unprovable = (blur > 4 * tol * proof.unit) & (proof.violation < 2 * blur) & proof.closes(tol) & (state.cycle > 0)
     exhausted = (state.idle >= MOST_IDLE_MOVES) | (state.moves >= MOST_MOVES)
     solved_whole = (job.variables <= WHOLE_BLOCK) & ~is_indefinite(job, state)
     exhausted |= (solved_whole | blurred) & (state.cycle > MOST_CYCLES)
@@ -79,7 +81,7 @@ def ending(job: Job, state: State, floor: Array) -> Array:
         Status.NO_MARGIN: (proven | exhausted) & proof.vanished & job.problem.form.needs_margin,
         Status.CONVERGED: proven,
         Status.MAX_ITER: state.steps >= job.settings.max_iter,
-        Status.PRECISION: blurred & (exhausted | ((state.cycle > 1) & (state.idle >= 3))),
+        Status.PRECISION: blurred & (unprovable | exhausted | ((state.cycle > 1) & (state.idle >= 3))),
         Status.STALLED: exhausted,
     }
     return first_that(endings.items(), RUNNING)
