@@ -50,6 +50,20 @@ def answers(X, signal, names=tuple(MACHINES)):
     return found
 
 
+def rescued(place):
+    """Columns of very different sizes, which take Newton steps on a low-rank factor."""
+    X, signal = data()
+    rows = place(X * np.geomspace(1, 1e5, FEATURES, dtype=np.float32))
+    model = jaxsvm.fit(rows, signal > 0, kernel="linear", tol=TOL)
+    assert model.report.converged
+    return model.decision_function(rows)
+
+
+def ridge(place):
+    X, signal = data()
+    return jaxsvm.ridge(place(X), signal).predict(X)
+
+
 def small_sweep():
     X, signal = data(120)
     return jaxsvm.sweep(X, signal > 0, C=[1, 10], gamma=[0.1, 0.5], cv=2, tol=TOL, refit=False)
@@ -82,6 +96,7 @@ def on_four_devices():
 
     predict = jax.jit(MACHINES["two"](rows, signal).decision_function)  # its program lives as long as this name
     found["jit predict"] = predict(rows)
+    found["rescued"] = rescued(lambda X: jax.device_put(X, rows.sharding))
     programs = compiled_programs()
 
     few = jax.device_put(data(40), rows.sharding)
@@ -105,9 +120,13 @@ def on_two_processes(port, number):
     )
     X, signal = data()
     sharding = NamedSharding(jax.make_mesh((2,), ("rows",)), PartitionSpec("rows"))
-    rows = jax.make_array_from_process_local_data(sharding, np.split(X, 2)[number])
-    assert not rows.is_fully_addressable
-    return answers(rows, signal) | {"programs": compiled_programs()}
+
+    def place(X):
+        return jax.make_array_from_process_local_data(sharding, np.split(X, 2)[number])
+
+    assert not place(X).is_fully_addressable
+    found = answers(place(X), signal) | {"rescued": rescued(place), "programs": compiled_programs()}
+    return found | {"ridge": ridge(place)}  # last, because its model holds every row
 
 
 def run_workers(folder, devices, arguments):
@@ -144,7 +163,7 @@ def compiled_programs():
 
 
 def assert_rows_stay_apart(found, devices):
-    """No compiled program holds X, and no exchange between devices carries as much as half of it."""
+    """No compiled program holds X or a factor of the kernel, and no exchange carries as much as half of X."""
 
     def row_counts(text):
         shapes = [tuple(map(int, shape.split(","))) for shape in set(re.findall(r"f(?:32|64)\[([\d,]+)\]", text))]
@@ -153,6 +172,7 @@ def assert_rows_stay_apart(found, devices):
     programs = found["programs"].tobytes().decode()
     assert "jit_descend" in programs and ROWS // devices in row_counts(programs)
     assert ROWS not in row_counts(programs)
+    assert "jit_on_factor" in programs and f"{ROWS // devices},64]" in programs and f"{ROWS},64]" not in programs
     exchanges = re.findall(r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute)\(", programs)
     assert 0 < max(row_counts("".join(exchanges))) < ROWS / 2
 
@@ -195,6 +215,10 @@ def test_a_sharded_precomputed_kernel(four):
     np.testing.assert_allclose(four["precomputed"], precomputed(np.asarray), atol=10 * TOL)
 
 
+def test_newton_steps_on_sharded_rows(four):
+    np.testing.assert_allclose(four["rescued"], rescued(np.asarray), atol=10 * TOL)
+
+
 def test_no_step_gathers_the_rows(four):
     assert_rows_stay_apart(four, 4)
 
@@ -213,6 +237,8 @@ def test_two_processes_give_the_single_device_answer(tmp_path, single):
     for name in MACHINES:
         assert_same(first, single, name)
         np.testing.assert_array_equal(first[name], second[name])
+    for name, machine in ("rescued", rescued), ("ridge", ridge):
+        np.testing.assert_allclose(first[name], machine(np.asarray), atol=10 * TOL)
     assert_rows_stay_apart(first, 2)
 
 

@@ -104,6 +104,8 @@ def over_groups(function: Callable[..., T], size: int, *batch: Any) -> T:
 
 def in_precision(precise: Array, function: Callable[[Any], T]) -> T:
     """`function(dtype)`, in float64 if `precise`. Both are compiled, so that a change of mind compiles nothing."""
+    if precise is True:
+        return function(jnp.float64)
     return lax.cond(precise, lambda: function(jnp.float64), lambda: function(jnp.float32))
 
 

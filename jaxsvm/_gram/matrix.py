@@ -1,6 +1,7 @@
 """The Gram matrix of the training rows, as the solver sees it: never formed unless keeping it pays."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ from jax.sharding import PartitionSpec
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pieces, pytree, static
+from jaxsvm._core.compaction import compact
+from jaxsvm._core.control import in_precision
 from jaxsvm._core.precision import dot
 from jaxsvm._gram.product import Listed, Space, row_width
 from jaxsvm._gram.shards import ONE_DEVICE, Shards
@@ -19,6 +22,7 @@ from jaxsvm.kernels import Function, Linear, Precomputed
 
 STORED_ENTRY_COST = 0.3
 COLUMN_COST = 0.005  # of weighing a kernel value once more
+PAGE = 7168  # source rows that travel between devices at a time
 
 
 @pytree
@@ -80,17 +84,18 @@ class Gram:
             self.rows is None or dtype == jnp.float32 or self.stored.dtype == jnp.float64
         )
 
-    def block(self, a: Array, b: Array, dtype: Any) -> jax.Array:
-        """K[a][:, b]."""
+    def block(self, a: Array, b: Array, dtype: Any, of: "Gram | None" = None) -> jax.Array:
+        """K[a][:, b], where `b` may be rows `of` a gathered matrix."""
         if self._reads_stored(dtype):
             return self.stored.at[a[:, None], b].get(mode="promise_in_bounds").astype(dtype)  # type: ignore[union-attr]
-        return self.space.block(self.space.prepare(self.rows, a, dtype), self.space.prepare(self.rows, b, dtype), dtype)
+        sides = (self.rows, a), ((self if of is None else of).rows, b)
+        return self.space.block(*(self.space.prepare(rows, index, dtype) for rows, index in sides), dtype)  # type: ignore[call-arg]
 
-    def columns(self, a: Array, b: Array, dtype: Any) -> jax.Array:
+    def columns(self, a: Array, b: Array, dtype: Any, of: "Gram | None" = None) -> jax.Array:
         """`block` for a long `a`, a tile at a time."""
         height = min(len(a), 896 if self.rows is None else self.space.tile_shape(self.rows, True)[0])
         tiles = pad_to(a, -(-len(a) // height) * height).reshape(-1, height)
-        return lax.map(lambda tile: self.block(tile, b, dtype), tiles).reshape(-1, len(b))[: len(a)]
+        return lax.map(lambda tile: self.block(tile, b, dtype, of), tiles).reshape(-1, len(b))[: len(a)]
 
     def specs(self) -> "Gram":
         """How the fields are split over the devices."""
@@ -122,6 +127,35 @@ class Gram:
         chunks = jnp.where(targets.count > 0, pieces(sources.count, width), 0)
         start = jnp.zeros((len(self), *coef.shape[1:]), coef.dtype)
         return lax.fori_loop(jnp.int32(0), chunks, add, start)[targets.index]
+
+    def times(self, rows: Array, wanted: Array, sources: Listed, coef: Array, precise: Array) -> jax.Array:
+        """K[rows][:, sources] @ coef where `wanted`, 0 elsewhere. On a mesh, `rows` are all of them in order."""
+        split, same = self.shards.split(0), PartitionSpec()
+        run = self.shards.run(Gram._times, (self.specs(), split, split, same, same, same), split)
+        return run(self, rows, wanted, sources, coef, precise)
+
+    def _times(self, rows: Array, wanted: Array, sources: Listed, coef: Array, precise: Array) -> jax.Array:
+        positions, count, place = compact(wanted)
+        targets = Listed(rows[positions] - self.shards.offset(len(rows)), count)
+
+        def from_sources(index: Array, count: Array, weights: Array) -> jax.Array:
+            gathered, index = self.gather(index)
+            product = functools.partial(self.product, targets, Listed(index, count), weights, of=gathered)
+            return in_precision(precise, product)
+
+        if self.shards.mesh:
+            page = min(PAGE, len(coef) // (2 * self.shards.count) + 1)
+            padded = [pad_to(v, -(-len(v) // page) * page) for v in (sources.index, coef)]
+
+            def add(number: Array, total: Array) -> jax.Array:
+                index, weights = (lax.dynamic_slice_in_dim(v, number * page, page) for v in padded)
+                return total + from_sources(index, jnp.minimum(sources.count - number * page, page), weights)
+
+            nothing = jnp.zeros((len(rows), *coef.shape[1:]), coef.dtype)
+            total = lax.fori_loop(jnp.int32(0), pieces(sources.count, page), add, nothing)
+        else:
+            total = from_sources(*sources, coef)
+        return jnp.where(wanted, total[place].T, 0).T
 
     def worth_storing(self, passes: float, spans: float) -> bool:
         """Whether to keep the matrix, for work that would compute it `passes` times, each on a share `spans` of it."""

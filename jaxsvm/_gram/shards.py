@@ -14,6 +14,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, T, is_traced
+from jaxsvm._core.control import fetch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +71,25 @@ class Shards:
     def everywhere(self, tree: T) -> T:
         return lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec())) if self.mesh else tree
 
+    def apart(self, array: Array, axis: int) -> jax.Array:
+        """Hold XLA to keeping `array` split along its `axis` over the rows."""
+        return lax.with_sharding_constraint(array, NamedSharding(self.mesh, self.split(axis))) if self.mesh else array
+
+    def has_room(self, size: float, share: float) -> bool:
+        """Whether every device has room for its part of `size` bytes. All processes must decide alike."""
+        fits = device.has_room(size / self.count, share)
+        if self.mesh and self.mesh.is_multi_process:
+            from jax.experimental.multihost_utils import process_allgather
+
+            return bool(process_allgather(fits).all())
+        return fits
+
     def collect(self, tree: T) -> T:
         """`everywhere`, called from the host."""
         return jax.tree.map(lambda leaf: self.place(leaf, PartitionSpec()), tree) if self.mesh else tree
+
+    def fetch(self, tree: T) -> T:
+        return fetch(self.collect(tree))
 
     def offset(self, local_size: int) -> Array:
         """The global index of this device's first element."""

@@ -105,7 +105,7 @@ def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: 
     """Go on until each problem is done, or has used `allowance` more work and the host wants a look."""
 
     def local(gram: Gram, task: Task, progress: Progress, allowance: Array) -> Progress:
-        if plan.size < task.gradient[0].size or gram.shards.mesh:
+        if not plan.whole:
             return over_problems(functools.partial(_descend, gram, plan, allowance, None), task, progress)
 
         def on_same_rows(task: Task, progress: Progress) -> Progress:
@@ -134,11 +134,10 @@ def _whole_block(gram: Gram, task: Task, running: Array) -> jax.Array:
 
 
 def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task: Task, start: Progress) -> Progress:
-    shards, size, groups = gram.shards, plan.size, plan.groups
+    shards, size, groups, whole = gram.shards, plan.size, plan.groups, plan.whole
     dtype, (twins, m) = task.gradient.dtype, task.gradient.shape
     start_gradient, lower, upper, group = (v.ravel() for v in (task.gradient, task.lower, task.upper, task.group))
     variables, local_rows = twins * m, task.rows - shards.offset(m)
-    whole = whole_block is not None
     luck, shrink_distance = (4, 0.3) if gram.entry_cost > DEAR_ENTRY else (16, 0.5)
     row_of = jnp.tile(task.rows, twins)
     members = [group == g for g in range(groups)] if groups > 1 else [True]

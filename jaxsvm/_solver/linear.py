@@ -32,10 +32,10 @@ class System(NamedTuple):
         return jnp.where(self.mask[:, None], columns - dot(self.members.T, means), 0)
 
     def times(self, gram: Gram, columns: Array) -> jax.Array:
-        order, count, place = compact(self.mask)
-        listed, coef = Listed(self.rows[order], count), self.project(columns)[order]
-        pull = gram.product(listed, listed, coef[:, 0] if coef.shape[1] == 1 else coef, jnp.float64)
-        return self.project(pull.reshape(coef.shape)[place]) + self.shift[:, None] * columns
+        order, count, _ = compact(self.mask)
+        sources, coef = Listed(self.rows[order], count), gram.shards.everywhere(self.project(columns))[order]
+        pull = gram.times(self.rows, self.mask, sources, coef[:, 0] if coef.shape[1] == 1 else coef, precise=True)
+        return self.project(pull.reshape(coef.shape)) + self.shift[:, None] * columns
 
 
 def solve_directly(gram: Gram, system: System, columns: Array, size: int) -> jax.Array:

@@ -8,18 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, select
 from jaxsvm._core.control import fetch, in_threads, loop, when
 from jaxsvm._solver import newton
 from jaxsvm._solver.certificate import TINY, norm
 from jaxsvm._solver.descent import Progress, Task, descend, violation_of
 from jaxsvm._solver.interior import MOST_STEPS, Attempt, Subproblem
+from jaxsvm._solver.plan import WHOLE_BLOCK
 from jaxsvm._solver.projection import move_within
 from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, Waypoint, count_free, excess_of
 from jaxsvm._solver.watch import allowance
 
-WHOLE_BLOCK = 1792  # up to this many variables, one Newton block holds them all
 LARGEST_BLOCK = 3584
 FLOAT32_BOUND = 1e30
 ROUGH = 0.5  # of the unit: a violation above this is far from the optimum
@@ -59,14 +58,14 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
         return progress
 
     progress = loop(lambda progress: fetch(progress.running).any(), advance, progress)
-    end = fetch(job.gram.shards.collect(progress))
+    end = job.gram.shards.fetch(progress)
     reached = violation_of(end.lowest, end.highest, plan.groups) <= task.goal
 
     def after(change: Array) -> Array:
         return move_within(state.beta, change.reshape(count, -1), problem.lower, problem.upper)
 
     beta = after(end.change)
-    passed = beta if job.is_whole else after(end.waypoint)
+    passed = beta if plan.whole else after(end.waypoint)
     pull, travel, work, bend = (v.astype(float) for v in (end.waypoint_pull, end.travel, end.work, end.bend))
     detour = xp.maximum(travel**0.5 / xp.maximum(norm(passed - state.beta), TINY), 1)
     return select(running, Move(beta, Waypoint(passed, pull, detour), end.steps, reached, work, bend), move)
@@ -109,18 +108,19 @@ def _newton_move(
     state: State,
     running: Array,
     solve: Callable[[Attempt, Array], Attempt],
-    shape: tuple[int, int],
+    size: int,
+    rank: int,
     move: Move,
 ) -> Move:
-    """`solve` works on a matrix or a factor of this `shape`, some steps at a time."""
-    attempt = Attempt.start(running, shape[0], job.variables, job.problem.groups)
+    """`solve` works on `size` variables, some steps at a time. A step costs as one on a factor of this `rank`."""
+    attempt = Attempt.start(running, size, job.variables, job.problem.groups)
     if is_traced(job.gram, state, running):
         attempt = solve(attempt, MOST_STEPS)
     else:
-        step_cost = running.sum() * newton.low_rank_cost(*shape) / 30
+        step_cost = running.sum() * newton.low_rank_cost(size, rank) / 30
         while attempt.running.any():
             job.watch.tick()
-            attempt = fetch(solve(attempt, np.int32(min(2 * allowance() / step_cost + 1, MOST_STEPS))))
+            attempt = job.gram.shards.fetch(solve(attempt, np.int32(min(2 * allowance() / step_cost + 1, MOST_STEPS))))
     beta = move_within(state.beta, attempt.change, job.problem.lower, job.problem.upper)
     return select(running, move._replace(beta=beta, steps=attempt.point.steps, reached=running), move)
 
@@ -134,16 +134,16 @@ def by_low_rank(job: Job, state: State, running: Array, move: Move) -> Move:
         budget = max(4 * state.spent.max(), 2e10 if gram.rank < math.inf else 0)
         caps = [cap for cap in (64, 256, 1024) if cap == 64 or newton.low_rank_cost(job.variables, cap) <= budget]
     for cap in caps:
-        if not device.has_room(40 * cap * problem.linear.size, share=0.5):
+        if not gram.shards.has_room(40 * cap * problem.rows.size, share=0.5):
             break
 
         def attempt(move: Move, cap: int = cap) -> Move:
             job.watch.tick()
             pending = running & ~move.reached
             factor, usable = newton.factorise(gram, problem.rows, job.scales.length**2, subproblem, pending, cap)
-            usable, solve = fetch(usable), functools.partial(newton.on_factor, factor, subproblem)
+            usable, solve = gram.shards.fetch(usable), functools.partial(newton.on_factor, factor, subproblem)
             return when(
-                usable.any(), functools.partial(_newton_move, job, state, usable, solve, (job.variables, cap)), move
+                usable.any(), functools.partial(_newton_move, job, state, usable, solve, job.variables, cap), move
             )
 
         move = when((running & ~move.reached).any(), attempt, move)
@@ -158,13 +158,13 @@ def block_size(job: Job, state: State) -> int:
         return WHOLE_BLOCK // 2
     wanted = bucket(int(1.4 * count_free(job.problem, state.beta).max()))
     affordable = bucket(int((10 * state.spent.max()) ** (1 / 3))) // 2
-    return max(min(wanted, affordable, LARGEST_BLOCK), WHOLE_BLOCK // 2)
+    return max(min(wanted, affordable, LARGEST_BLOCK, job.variables), WHOLE_BLOCK // 2)
 
 
 def by_block(job: Job, state: State, running: Array, move: Move) -> Move:
-    size = min(block_size(job, state), job.variables)
+    size = block_size(job, state)
     solve = functools.partial(newton.on_block, job.gram, job.problem.rows, state.moves, _subproblem(job, state))
-    return _newton_move(job, state, running, solve, (size, size // 2), move)
+    return _newton_move(job, state, running, solve, size, size // 2, move)
 
 
 def propose(job: Job, state: State, running: Array) -> Move:

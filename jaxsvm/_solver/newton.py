@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 
 from jaxsvm._core.arrays import Array, iota
 from jaxsvm._core.control import over_problems
@@ -33,30 +34,36 @@ def factorise(
         usable = (live * (jnp.abs(residual) - 100 * noise).clip(0)).sum() <= 0.01 * felt * live.sum()
         return jnp.where(live[:, None], factor, 0), usable & running
 
-    return over_problems(one, rows, diagonal, problem, running)
+    factors, usable = over_problems(one, rows, diagonal, problem, running)
+    return gram.shards.apart(factors, 1), usable
 
 
 @jax.jit
 def on_factor(factor: Array, problem: Subproblem, attempt: Attempt, most: Array) -> Attempt:
     def one(factor: Array, problem: Subproblem, attempt: Attempt) -> Attempt:
-        twins = len(problem.gradient) // len(factor)
-        return interior_point(LowRank(jnp.tile(factor, (twins, 1))), problem, attempt, most)
+        return interior_point(LowRank(factor, len(problem.gradient) // len(factor)), problem, attempt, most)
 
     return over_problems(one, factor, problem, attempt)
 
 
 @jax.jit
 def on_block(gram: Gram, rows: Array, seed: Array, problem: Subproblem, attempt: Attempt, most: Array) -> Attempt:
-    def one(rows: Array, seed: Array, problem: Subproblem, attempt: Attempt) -> Attempt:
+    """Every device solves the block for itself."""
+
+    def one(gram: Gram, most: Array, rows: Array, seed: Array, problem: Subproblem, attempt: Attempt) -> Attempt:
         variables, size = len(problem.gradient), attempt.point.slack.shape[1]
         index = iota(variables) if size == variables else _sample(problem, seed, size)
         block = jax.tree.map(lambda leaf: leaf[index] if leaf.ndim else leaf, problem)
-        chosen, live = rows[index % len(rows)], block.lower < block.upper
-        K = jnp.where(live[:, None] & live, gram.block(chosen, chosen, jnp.float64), 0)
+        (gathered, chosen), live = gram.gather(rows[index % len(rows)]), block.lower < block.upper
+        K = jnp.where(live[:, None] & live, gathered.block(chosen, chosen, jnp.float64), 0)
         end = interior_point(Dense(K), block, attempt._replace(change=attempt.change[index]), most)
         return end._replace(change=attempt.change.at[index].set(end.change))
 
-    return over_problems(one, rows, seed, problem, attempt)
+    def each(gram: Gram, most: Array, *problems: Array) -> Attempt:
+        return over_problems(functools.partial(one, gram, most), *problems)
+
+    run = gram.shards.run(each, (gram.specs(), *[PartitionSpec()] * 5), PartitionSpec())
+    return run(gram, most, rows, seed, problem, attempt)
 
 
 def _sample(problem: Subproblem, seed: Array, size: int) -> jax.Array:

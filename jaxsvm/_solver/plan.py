@@ -10,11 +10,14 @@ from jaxsvm._core.arrays import Array, bucket, is_traced
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._solver.problem import Problem
 
+WHOLE_BLOCK = 1792  # the most variables in a CPU's block, and in one that Newton steps solve whole
+
 
 class Plan(NamedTuple):
     method: str
     size: int  # of a block
     groups: int
+    whole: bool  # one block holds every variable
     share: int  # this many problems in a row lie on the same rows, and share their kernel values
 
     @staticmethod
@@ -25,11 +28,11 @@ class Plan(NamedTuple):
             method = "gradient" if device.is_accelerator() and count == 1 else "pairs"
         if device.is_accelerator():
             size = 3584 if method == "gradient" else 896
-        elif variables <= (1792 if share > 2 else 896):
+        elif variables <= (WHOLE_BLOCK if share > 2 else WHOLE_BLOCK // 2):
             size = variables
         else:
-            size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else 1792)
-        return Plan(method, min(variables, size), problem.groups, share)
+            size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else WHOLE_BLOCK)
+        return Plan(method, min(variables, size), problem.groups, size >= variables and not gram.shards.mesh, share)
 
     @property
     def step_cost(self) -> float:

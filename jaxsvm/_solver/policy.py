@@ -5,7 +5,8 @@ import numpy as np
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, first_that, namespace
 from jaxsvm._solver.certificate import gap_limit
-from jaxsvm._solver.moves import WHOLE_BLOCK, block_size
+from jaxsvm._solver.moves import block_size
+from jaxsvm._solver.plan import WHOLE_BLOCK
 from jaxsvm._solver.report import RUNNING, Status
 from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, START, Job, Move, State, count_free
 
@@ -18,7 +19,7 @@ LONGEST_STREAK = 30
 
 def aim(job: Job) -> float:
     """A CPU's steps in a single block cost less than judging their result, so they go on until the gap closes too."""
-    return AIM / 2.5 if job.is_whole and job.plan.method == "pairs" and not device.is_accelerator() else AIM
+    return AIM / 2.5 if job.plan.whole and job.plan.method == "pairs" and not device.is_accelerator() else AIM
 
 
 def next_goal(job: Job, state: State, starts: Array) -> Array:

@@ -8,19 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.sharding import PartitionSpec
 
-from jaxsvm._core.arrays import Array, T, is_traced, pad_to
+from jaxsvm._core.arrays import Array, T, is_traced
 from jaxsvm._core.codegen import tuned_jit
 from jaxsvm._core.compaction import compact
-from jaxsvm._core.control import in_precision, in_threads, over_groups
+from jaxsvm._core.control import in_threads, over_groups
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
 from jaxsvm._solver.state import Job
 from jaxsvm._solver.watch import allowance
-
-PAGE = 7168  # source rows that travel between devices at a time
 
 
 def pull_on(job: Job, targets: Array, coef: Array, precise: Array) -> Array:
@@ -36,10 +32,11 @@ def pull_on(job: Job, targets: Array, coef: Array, precise: Array) -> Array:
         wanted, used = (mask.reshape(-1, share, mask.shape[1]).any(1).sum(1) for mask in (targets, sources))
         return float(gram.product_cost(wanted, used, share).sum())
 
-    if share > 1 and cost(share) > 2 * cost(1) + allowance() / 4:  # the problems have too little in common
-        share = 1
+    work = cost(share)
+    if share > 1 and work > 2 * (apart := cost(1)) + allowance() / 4:  # the problems have too little in common
+        share, work = 1, apart
     # Long products go in slices, so that Ctrl-C is heard.
-    slices = int(cost(share) / (2 * allowance())) + 1
+    slices = int(work / (2 * allowance())) + 1
     if slices == 1:
         return np.asarray(_pull_on(gram, rows, targets, coef, precise, share))
     wanted = targets.reshape(-1, share, targets.shape[1]).any(1)
@@ -70,37 +67,12 @@ def _first_time(*key: Any) -> threading.Lock:
 
 @functools.partial(tuned_jit, static_argnames="share")
 def _pull_on(gram: Gram, rows: Array, targets: Array, coef: Array, precise: Array, share: int) -> jax.Array:
-    shards = gram.shards
+    def on_same_rows(rows: Array, targets: Array, coef: Array, precise: Array) -> jax.Array:
+        busy = targets.any(1) if share > 1 else jnp.ones(1, bool)
+        coef = jnp.where(busy[:, None], coef, 0)
+        order, count, _ = compact((coef != 0).any(0))
+        weights = (coef[0] if share == 1 else coef.T)[order]
+        total = gram.times(rows[0], targets.any(0), Listed(rows[0][order], count), weights, (precise & busy).any())
+        return jnp.where(targets, total.T.reshape(targets.shape), 0)
 
-    def on_same_rows(gram: Gram, rows: Array, targets: Array, coef: Array, precise: Array) -> jax.Array:
-        busy = shards.max(targets.any(1).astype(jnp.int32)) > 0 if share > 1 else jnp.ones(1, bool)
-        rows, coef = rows[0], jnp.where(busy[:, None], coef, 0)
-        positions, count, place = compact(targets.any(0))
-        listed = Listed(rows[positions] - shards.offset(len(rows)), count)
-        order, sources, _ = compact((coef != 0).any(0))
-        weights = coef[0] if share == 1 else coef.T
-
-        def times(index: Array, count: Array, weights: Array) -> jax.Array:
-            gathered, index = gram.gather(index)
-            product = functools.partial(gram.product, listed, Listed(index, count), weights, of=gathered)
-            return in_precision((precise & busy).any(), product)
-
-        if shards.mesh:
-            page = min(PAGE, len(weights) // (2 * shards.count) + 1)
-            pages = pad_to(order, -(-len(order) // page) * page).reshape(-1, page)
-
-            def add(number: Array, total: Array) -> jax.Array:
-                return total + times(pages[number], jnp.minimum(sources - number * page, page), weights[pages[number]])
-
-            nothing = jnp.zeros((len(rows), *weights.shape[1:]), coef.dtype)
-            total = lax.fori_loop(jnp.int32(0), -(-sources // page), add, nothing)
-        else:
-            total = times(rows[order], sources, weights[order])
-        return jnp.where(targets, total[place].T.reshape(targets.shape), 0)
-
-    def local(gram: Gram, *problems: Array) -> jax.Array:
-        return over_groups(functools.partial(on_same_rows, gram), share, *problems)
-
-    split, same = shards.split(1), PartitionSpec()
-    run = shards.run(local, (gram.specs(), split, split, same, same), split)
-    return shards.everywhere(run(gram, rows, targets, coef, precise))
+    return gram.shards.everywhere(over_groups(on_same_rows, share, rows, targets, coef, precise))

@@ -52,13 +52,13 @@ def _solve(
     )
 
     def judged(coef: Array, steps: Array) -> tuple[Array, Array, Array]:
-        return coef, y - fetch(_times(gram, system, coef)), steps
+        return coef, y - gram.shards.fetch(_times(gram, system, coef)), steps
 
     def unmet(state: tuple[Array, Array, Array]) -> Array:
         return ~(abs(state[1]) <= goal).all()
 
     def factorised(state: tuple[Array, Array, Array], solver: Any = _by_cholesky) -> tuple[Array, Array, Array]:
-        return judged(fetch(solver(gram, system, y)), state[2] + 1)
+        return judged(gram.shards.fetch(solver(gram, system, y)), state[2] + 1)
 
     state = (xp.zeros(y.shape), y, xp.zeros((), np.int32))
     fits = size <= ALWAYS_FACTORISED or (xp is np and not gram.shards.mesh and device.has_room(32 * size**2, share=0.7))
@@ -95,7 +95,7 @@ def _iterate(
     rank = min(
         LARGEST_PRECONDITIONER, 1 << int(np.log2(size / 12)), 1 << int(np.ceil(np.log2(min(gram.rank, 1e9) + 1)))
     )
-    while rank > 16 and not device.has_room(32 * size * rank, share=0.5):
+    while rank > 16 and not gram.shards.has_room(32 * size * rank, share=0.5):
         rank //= 2
     preconditioner = _preconditioner(gram, system, diagonal, rank)
     burst = limit if is_traced(gram, system, y, goal, limit) else int(allowance() / cost) + 1
@@ -124,7 +124,7 @@ def _preconditioner(gram: Gram, system: System, diagonal: Array, rank: int) -> t
     negligible = jnp.where(system.mask, jnp.maximum(1e-13 * diagonal, system.shift / len(gram)), jnp.inf)
     factor, residual = pivoted_cholesky(gram, system.rows, diagonal, negligible, rank)
     shift = system.shift + jnp.abs(residual) * system.mask + 1e-12 * jnp.abs(diagonal)
-    return LowRank(jnp.where(system.mask[:, None], factor, 0)).inverse_factor(shift), shift
+    return gram.shards.apart(LowRank(jnp.where(system.mask[:, None], factor, 0)).inverse_factor(shift), 0), shift
 
 
 @jax.jit
@@ -134,7 +134,8 @@ def _advance(gram: Gram, system: System, preconditioner: Any, state: Iterate, go
     def precondition(columns: Array) -> jax.Array:
         return columns / shift[:, None] - dot(factor, dot(columns.T, factor).T)
 
-    return conjugate_gradients(functools.partial(system.times, gram), precondition, state, goal, limit)
+    times = functools.partial(system.times, gram)
+    return gram.shards.everywhere(conjugate_gradients(times, precondition, state, goal, limit))
 
 
 @jax.jit

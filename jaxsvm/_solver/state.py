@@ -27,11 +27,6 @@ class Job(NamedTuple):
     def variables(self) -> int:
         return int(self.problem.linear.shape[1])
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether one block of a descent holds every variable."""
-        return self.plan.size == self.variables and not self.gram.shards.mesh
-
 
 class State(NamedTuple):
     beta: Array
