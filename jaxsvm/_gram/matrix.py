@@ -14,11 +14,10 @@ from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pieces, pytree, static
 from jaxsvm._core.compaction import compact
 from jaxsvm._core.control import in_precision
-from jaxsvm._core.precision import dot
-from jaxsvm._gram.product import Listed, Space, row_width
+from jaxsvm._gram.product import Listed, Space, row_width, sum_of_rows
 from jaxsvm._gram.shards import ONE_DEVICE, Shards
 from jaxsvm._gram.sparse import SEGMENT, SparseRows
-from jaxsvm.kernels import Function, Linear, Precomputed
+from jaxsvm.kernels import Function, Precomputed
 
 STORED_ENTRY_COST = 0.3
 COLUMN_COST = 0.005  # of weighing a kernel value once more
@@ -43,7 +42,7 @@ class Gram:
         if isinstance(X, jax.Array):
             shards = Shards.of(X)
             return Gram(space, shards.adopt(X), shards=shards)
-        return Gram(space, upload_rows(X, bucket(X.shape[0])), count=np.int32(X.shape[0]))
+        return Gram(space, upload_rows(X, bucket(X.shape[0]), room=2), count=np.int32(X.shape[0]))
 
     def __len__(self) -> int:
         return len(self.stored if self.rows is None else self.rows)  # type: ignore[arg-type]
@@ -72,11 +71,11 @@ class Gram:
     def entry_cost(self) -> float:
         if self.stored is not None:
             return STORED_ENTRY_COST
-        return self.space.kernel.entry_cost(self.features * (10 if self.is_sparse else 1))
+        return self.space.kernel.entry_cost(100 + 10 * self.features if self.is_sparse else self.features)
 
     def product_cost(self, targets: Array, sources: Array, columns: int = 1) -> Array:
-        if isinstance(self.space.kernel, Linear) and not self.is_sparse:
-            return (targets + sources) * (2 + 0.3 * self.features * columns**0.5)
+        if self.space.folds(self.rows, columns):
+            return (targets + sources) * (2 + (1.5 if self.is_sparse else 0.3) * self.features * columns**0.5)
         return targets * (self.entry_cost + COLUMN_COST * (columns - 1)) * sources
 
     def _reads_stored(self, dtype: Any) -> bool:
@@ -116,17 +115,9 @@ class Gram:
             return self.space.product(
                 self.rows, targets, (self if of is None else of).rows, sources, coef, dtype, shape
             )
-        width = min(len(coef), 256 if device.is_accelerator() else 16)
-        index, coef = (pad_to(v, -(-len(v) // width) * width) for v in (sources.index, coef))
-
-        def add(number: Array, total: Array) -> jax.Array:  # K is symmetric, and its rows are contiguous
-            chunk, weights = (lax.dynamic_slice_in_dim(v, number * width, width) for v in (index, coef))
-            weights = jnp.where(number * width + iota(width) < sources.count, weights.T, 0).astype(dtype)
-            return total + dot(weights, self.stored.at[chunk].get(mode="promise_in_bounds").astype(dtype)).T  # type: ignore[union-attr]
-
-        chunks = jnp.where(targets.count > 0, pieces(sources.count, width), 0)
-        start = jnp.zeros((len(self), *coef.shape[1:]), coef.dtype)
-        return lax.fori_loop(jnp.int32(0), chunks, add, start)[targets.index]
+        # K is symmetric, and its rows are contiguous.
+        sources = Listed(sources.index, jnp.where(targets.count > 0, sources.count, 0))
+        return sum_of_rows(self.stored, sources, coef, dtype)[targets.index]
 
     def times(self, rows: Array, wanted: Array, sources: Listed, coef: Array, precise: Array) -> jax.Array:
         """K[rows][:, sources] @ coef where `wanted`, 0 elsewhere. On a mesh, `rows` are all of them in order."""
@@ -196,7 +187,7 @@ def survey(gram: Gram) -> tuple[jax.Array, jax.Array]:
     return diagonal, rounding * (1 + gram.features**0.5 / 16)
 
 
-def upload_rows(X: Any, size: int) -> Any:
+def upload_rows(X: Any, size: int, room: int = 8) -> Any:
     if isinstance(X, np.ndarray):
         return device.upload(X, (size, *X.shape[1:]))
-    return jax.device_put(SparseRows.of(X, size))
+    return jax.device_put(SparseRows.of(X, size, room))

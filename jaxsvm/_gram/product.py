@@ -11,10 +11,12 @@ import numpy as np
 from jax import lax
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pieces, pytree
+from jaxsvm._core.arrays import Array, bucket, entry, iota, pad_to, pieces, pytree
 from jaxsvm._core.precision import dot
 from jaxsvm._gram.sparse import SparseRows, SparseTile
 from jaxsvm.kernels import Kernel, Linear
+
+MOST_FOLDED = 2**23
 
 
 class Listed(NamedTuple):
@@ -34,6 +36,12 @@ class Space:
     def stays_sparse(self, rows: Any) -> bool:
         """Other kernels see sparse rows as dense tiles."""
         return isinstance(rows, SparseRows) and self.kernel.has_dot_form
+
+    def folds(self, rows: Any, columns: int = 1) -> bool:
+        """Whether a product first sums its sources into a vector of weights for each of its `columns`."""
+        return isinstance(self.kernel, Linear) and (
+            not isinstance(rows, SparseRows) or rows.width * columns <= MOST_FOLDED
+        )
 
     def prepare(self, rows: Any, index: Array, dtype: Any, valid: Array = True) -> Any:
         if not isinstance(rows, SparseRows):
@@ -110,17 +118,17 @@ class Space:
 
             return lax.fori_loop(jnp.int32(0), chunks, add, jnp.zeros((height, *coef.shape[1:]), coef.dtype))
 
-        if isinstance(self.kernel, Linear) and not isinstance(B, SparseRows):  # the sources fold into one vector
+        if folds := self.folds(B, math.prod(coef.shape[1:])):
 
             def fold(number: Array, total: Array) -> jax.Array:
                 b, weights = source_chunk(number)
-                return total + dot(weights.T, b).T
+                return b.added_to(total, weights) if isinstance(b, SparseTile) else total + dot(weights.T, b).T
 
             start = jnp.zeros((row_width(B), *coef.shape[1:]), coef.dtype)
             folded = lax.fori_loop(jnp.int32(0), chunks, fold, start).astype(dtype)
 
             def against_sources(a: Any) -> jax.Array:
-                return weigh(a, folded).astype(coef.dtype)
+                return (a.times(folded) if isinstance(a, SparseTile) else weigh(a, folded)).astype(coef.dtype)
 
         def add_to_targets(sums: Callable[[Any], Array], out: Array) -> jax.Array:
             def add(number: Array, out: Array) -> jax.Array:
@@ -136,9 +144,26 @@ class Space:
             return add_to_targets(lambda a: weigh(self.block(a, table, dtype), weights), out)
 
         out = jnp.zeros((len(target_index), *coef.shape[1:]), coef.dtype)
-        if self.stays_sparse(B):
+        if self.stays_sparse(B) and not folds:
             return lax.fori_loop(jnp.int32(0), chunks * (tiles > 0), from_table, out)[: len(targets.index)]
         return add_to_targets(against_sources, out)[: len(targets.index)]
+
+
+def sum_of_rows(matrix: Array, chosen: Listed, coef: Array, dtype: Any) -> jax.Array:
+    """matrix[chosen].T @ coef, with products in `dtype`. No other row is read."""
+    width = min(len(coef), 256 if device.is_accelerator() else 16)
+    real = iota(len(coef) + -len(coef) % width) < chosen.count
+    index = jnp.where(real, pad_to(chosen.index, len(real)), chosen.index[0]).reshape(-1, width)
+    padded = jnp.where(real, pad_to(coef, len(real)).T, 0).T.astype(dtype).reshape(-1, width, *coef.shape[1:])
+
+    def add(number: Array, total: Array) -> jax.Array:
+        some, weights = entry(index, number), entry(padded, number)
+        if coef.ndim == 1 and not device.is_accelerator():  # one pass, without a copy of the rows
+            return total + sum(weights[k] * entry(matrix, some[k]).astype(dtype) for k in range(width))
+        return total + dot(weights.T, matrix.at[some].get(mode="promise_in_bounds").astype(dtype)).T
+
+    nothing = jnp.zeros((matrix.shape[1], *coef.shape[1:]), coef.dtype)
+    return lax.fori_loop(jnp.int32(0), pieces(chosen.count, width), add, nothing)
 
 
 def shuffled(size: int) -> np.ndarray:

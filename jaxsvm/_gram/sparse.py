@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, T, bucket, entry, iota, pieces, pytree, static, with_entry
+from jaxsvm._core.arrays import Array, T, bucket, entry, iota, pad_to, pieces, pytree, static, with_entry
 from jaxsvm._core.codegen import as_one_kernel
 
 SEGMENT = 8  # entries per segment: rows of any length become equal pieces of work
@@ -28,15 +28,15 @@ class SparseRows:
     longest: int = static()  # a bound on one row's segments
 
     @staticmethod
-    def of(matrix: Any, size: int) -> "SparseRows":
-        """From a CSR matrix without repeated entries, padded with empty rows to `size`."""
+    def of(matrix: Any, size: int, room: int = 8) -> "SparseRows":
+        """From a CSR matrix without repeated entries, padded to `size` rows and at least `room` segments for each."""
         lengths = np.zeros(size, np.int64)
         lengths[: matrix.shape[0]] = np.diff(matrix.indptr)
         segments = -(-lengths // SEGMENT)
         first = np.concatenate([[0], np.cumsum(segments)])
         owner = np.repeat(np.arange(size), lengths)
         place = first[owner] * SEGMENT + np.arange(matrix.nnz) - matrix.indptr[owner]
-        shape = (bucket(max(int(first[-1]), 8 * size)), SEGMENT)
+        shape = (bucket(max(int(first[-1]), room * size)), SEGMENT)
         columns, values = np.zeros(shape, np.int32), np.zeros(shape, matrix.dtype)
         columns.ravel()[place], values.ravel()[place] = matrix.indices, matrix.data
         squares = np.bincount(owner, matrix.data.astype(float) ** 2, size).astype(float)
@@ -106,6 +106,20 @@ class SparseTile:
             return lines.at[empty.line_of(columns), owner[:, None]].add(values.astype(lines.dtype))
 
         return empty._replace(lines=rows.fold(self.index, self.valid, spread, empty.lines))
+
+    def added_to(self, total: Array, weights: Array) -> jax.Array:
+        """total + rows.T @ weights."""
+
+        def add(total: Array, owner: Array, _: Array, columns: Array, values: Array) -> jax.Array:
+            values = values.reshape(*values.shape, *[1] * (weights.ndim - 1))
+            return total.at[columns].add(values * weights[owner][:, None].astype(total.dtype), mode="promise_in_bounds")
+
+        return self.rows.fold(self.index, self.valid, add, total)
+
+    def times(self, matrix: Array) -> jax.Array:
+        """rows @ matrix."""
+        lines = pad_to(matrix.reshape(len(matrix), -1), max(len(matrix), 2))  # see `table`
+        return self.dots(Table(lines, None, lines[0])).reshape(len(self.index), *matrix.shape[1:])
 
     def dots(self, table: Table) -> jax.Array:
         """Each entry of a row adds a line of `table` to the row's dot products."""

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
 from jaxsvm._core.arrays import Array, iota, namespace, select
 from jaxsvm._core.codegen import tuned_jit
 from jaxsvm._core.compaction import compact
-from jaxsvm._core.control import over_groups, over_problems
+from jaxsvm._core.control import over_groups, over_problems, when
+from jaxsvm._gram.cache import Cache
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
 from jaxsvm._solver.gradient import gradient_steps
@@ -33,6 +35,8 @@ DEAR_ENTRY = 2.5  # where kernel values cost more than this, blocks are greedier
 BLOCK_REDUCTION = 0.12  # a block is solved to this share of the violation that it starts with
 PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
 FIRST_REST = 0.15  # no variable rests until this share of the rows can, so that all pulls stay current for longer
+ADMISSION = 0.35  # of the violation: a cache takes new columns once one of their variables is this far out
+CACHED_SHARE = 0.25  # about this much of the work of a round remains when its columns are cached
 HISTORY = 256
 
 
@@ -69,6 +73,7 @@ class Progress(NamedTuple):
     running: Array
     rounds: Array  # in this call
     history: Array
+    cache: Cache | None = None  # only inside `descend`
 
     @staticmethod
     def start(task: Task, plan: Plan, lowest: Array, highest: Array, running: Array) -> "Progress":
@@ -100,9 +105,14 @@ def violation_of(lowest: Array, highest: Array, groups: int) -> Array:
     return xp.maximum((highest - lowest if groups else xp.maximum(highest, -lowest)).max(-1), 0)
 
 
-@functools.partial(tuned_jit, static_argnames="plan")
-def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: Plan) -> Progress:
-    """Go on until each problem is done, or has used `allowance` more work and the host wants a look."""
+@functools.partial(tuned_jit, static_argnames="plan", donate_argnames="cache")
+def descend(
+    gram: Gram, task: Task, progress: Progress, allowance: Array, cache: Cache | None, plan: Plan
+) -> tuple[Progress, Cache | None]:
+    """Go on until each problem is done, or has used `allowance` more work and the host wants a look.
+
+    A single problem may bring a `cache` from call to call. Otherwise each problem gets one for this call.
+    """
 
     def local(gram: Gram, task: Task, progress: Progress, allowance: Array) -> Progress:
         if not plan.whole:
@@ -119,7 +129,8 @@ def descend(gram: Gram, task: Task, progress: Progress, allowance: Array, plan: 
     task_specs = Task(rows, *[variables] * 5, *[same] * 5)  # type: ignore[arg-type]
     progress_specs = Progress(variables, rows, variables, variables, rows, *[same] * 11)  # type: ignore[arg-type]
     run = shards.run(local, (gram.specs(), task_specs, progress_specs, same), progress_specs)
-    return run(gram, task, progress, allowance)
+    end = run(gram, task, progress._replace(cache=cache), allowance)
+    return end._replace(cache=None), end.cache
 
 
 def _whole_block(gram: Gram, task: Task, running: Array) -> jax.Array:
@@ -138,7 +149,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
     dtype, (twins, m) = task.gradient.dtype, task.gradient.shape
     start_gradient, lower, upper, group = (v.ravel() for v in (task.gradient, task.lower, task.upper, task.group))
     variables, local_rows = twins * m, task.rows - shards.offset(m)
-    luck, shrink_distance = (4, 0.3) if gram.entry_cost > DEAR_ENTRY else (16, 0.5)
+    luck, shrink_distance = (4, 0.3) if gram.entry_cost > DEAR_ENTRY or gram.is_sparse else (16, 0.5)
     row_of = jnp.tile(task.rows, twins)
     members = [group == g for g in range(groups)] if groups > 1 else [True]
 
@@ -146,6 +157,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
         return shards.sum(mask.sum(dtype=dtype))
 
     live_rows = count_of((task.lower < task.upper).any(0))
+    listed_rows = Listed(task.rows, jnp.where((task.lower < task.upper).any(0), iota(m) + 1, 0).max())
 
     def gradient_of(state: Progress) -> jax.Array:
         return start_gradient + jnp.tile(state.pull, twins)
@@ -159,16 +171,33 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
 
     steps, most_steps = (pair_steps, 16 * size) if plan.method == "pairs" else (gradient_steps, 2048)
 
+    def scores_of(state: Progress, excess: Array, among: Array, luck: int, samples: Array = True) -> jax.Array:
+        scores = side_scores(excess, among & (state.change < upper), among & (state.change > lower), group, groups)
+        worst = jnp.where(samples & (violation(state) > task.rough), 0.499 * violation(state), 0)
+        return sampled(scores, worst, state.steps, luck)
+
+    def admit(state: Progress, cache: Cache, excess: Array) -> Cache:
+        """Blocks come from the cached variables. Once the worst violators lie outside them, those come in."""
+        scores = scores_of(state, excess, jnp.tile(cache.slot < 0, twins), luck=1)
+
+        def add(cache: Cache) -> Cache:
+            new = choose_block(scores, Listed(iota(1), 0), plan.intake, shards)
+            return cache.add(gram, listed_rows, Listed(new.index % m, new.count))
+
+        return when(cache.has_room(plan.intake) & (scores.max() > ADMISSION * violation(state)), add, cache)
+
+    def is_caching(state: Progress) -> Array:
+        return state.cache.has_room(plan.intake) if state.cache else np.False_
+
     def next_block(state: Progress, excess: Array, active_rows: Array) -> tuple[Listed, Array, Array]:
         """The variables of a round, the violation that it aims for, and the steps that it may take."""
         if whole:
             return Listed(iota(size), jnp.int32(size)), task.goal, most_steps
         new = shards.put(state.awake, state.kept, iota(size // 2) < state.kept_count, False)
-        scores = side_scores(excess, new & (state.change < upper), new & (state.change > lower), group, groups)
-        worst = jnp.where(violation(state) > task.rough, 0.499 * violation(state), 0)
-        chosen = choose_block(
-            sampled(scores, worst, state.steps, luck), Listed(state.kept, state.kept_count), size, shards
-        )
+        if state.cache:
+            new &= jnp.tile(state.cache.slot >= 0, twins) | ~is_caching(state)
+        scores = scores_of(state, excess, new, luck, samples=~is_caching(state))
+        chosen = choose_block(scores, Listed(state.kept, state.kept_count), size, shards)
         goal, most = jnp.maximum(task.goal / 2, BLOCK_REDUCTION * violation(state)), jnp.int32(most_steps)
         if plan.method == "pairs":  # polishing a block pays only while it costs less than a new one
             kernel_work = gram.product_cost(active_rows + size, size)
@@ -184,6 +213,8 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
         x, awake, rough = state.change, state.awake, violation(state) > task.rough
         excess = gradient_of(state) - of_group(multipliers_of(state), group)
         active_rows = shards.sum(active.count).astype(dtype)
+        cache = admit(state, state.cache, excess) if state.cache else None
+        state = state._replace(cache=cache)
         chosen, goal, most = next_block(state, excess, active_rows)
         real = iota(size) < chosen.count
         index = jnp.where(real, chosen.index, chosen.index[0])
@@ -194,7 +225,11 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
         old = of_block(x)
         low, high = (jnp.where(real, of_block(bound), old) for bound in (lower, upper))
         sources, rows = gram.gather(of_block(row_of))
-        K = whole_block if whole else sources.block(rows, rows, dtype)
+        if cache:
+            held = cache.holds(index % m)
+            K = lax.cond(held.all(), lambda: cache.block(index % m), lambda: sources.block(rows, rows, dtype))
+        else:
+            K = whole_block if whole else sources.block(rows, rows, dtype)
         block = Block(K, of_block(excess), low - old, high - old, of_block(group), groups)
         taken = steps(block, goal, jnp.minimum(most, task.steps - state.steps))
         new_values = move_within(old, taken.change, low, high)
@@ -206,9 +241,12 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
             kept, kept_count = state.kept, state.kept_count
         else:
             x = shards.put(x, index, real, new_values)
-            order, moved, _ = compact(change != 0)
+            order, moved, _ = compact((change != 0) & ~held if cache else change != 0)
             columns = Listed(rows[order], moved)
             added = gram.product(active, columns, change[order], dtype, many=False, of=sources)[place]
+            if cache:
+                added += cache.times(listed_rows, index % m, change)
+                moved = (change != 0).sum(dtype=jnp.int32)
             order, kept_count, _ = compact((new_values > low) & (new_values < high), size // 2)
             # Far from the optimum, adjusting the same variables again would be wasted columns.
             kept, kept_count = index[order], jnp.minimum(kept_count, jnp.where(rough, size // 16, size))
@@ -225,7 +263,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
             for member in members
         ]
         ends = unordered(shards.max(jnp.array(keys)))
-        work = gram.product_cost(active_rows, moved.astype(dtype))
+        work = gram.product_cost(active_rows, moved.astype(dtype)) * jnp.where(is_caching(state), CACHED_SHARE, 1)
         work += taken.count.astype(dtype) * plan.step_cost
         state = state._replace(
             lowest=-ends[:, 0],
@@ -252,6 +290,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
             far = jnp.where(state.steps == 0, SHRINK_DISTANCE_NEAR * span, far)
             awake = state.awake & ~((x <= lower) & (excess > far) | (x >= upper) & (excess < -far))
             all_awake = count_of(awake.reshape(twins, m).any(0)) > (1 - FIRST_REST) * live_rows
+            all_awake |= is_caching(state)  # a cached column serves every row anyway
             state = state._replace(awake=awake | (all_awake & state.awake))
             positions, count, place = compact(state.awake.reshape(twins, m).any(0))
             active = Listed(local_rows[positions], count)
@@ -275,4 +314,8 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
     def shaped(state: Progress, *shape: int) -> Progress:
         return state._replace(**{name: getattr(state, name).reshape(shape) for name in ("change", "awake", "waypoint")})
 
-    return shaped(lax.while_loop(going, shrink_and_descend, shaped(start, -1)._replace(rounds=jnp.int32(0))), twins, m)
+    first = shaped(start, -1)._replace(rounds=jnp.int32(0))
+    if plan.capacity and not start.cache:
+        first = first._replace(cache=Cache.on(lax.empty((plan.capacity, m), dtype)))
+    end = shaped(lax.while_loop(going, shrink_and_descend, first), twins, m)
+    return end if start.cache else end._replace(cache=None)

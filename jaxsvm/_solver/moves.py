@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, select
-from jaxsvm._core.control import fetch, in_threads, loop, when
+from jaxsvm._core.control import loop, when
 from jaxsvm._solver import newton
 from jaxsvm._solver.certificate import TINY, norm
 from jaxsvm._solver.descent import Progress, Task, descend, violation_of
 from jaxsvm._solver.interior import MOST_STEPS, Attempt, Subproblem
 from jaxsvm._solver.plan import WHOLE_BLOCK
 from jaxsvm._solver.projection import move_within
+from jaxsvm._solver.slices import descend_eagerly
 from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, Waypoint, count_free, excess_of
 from jaxsvm._solver.watch import allowance
 
@@ -49,16 +50,13 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
     )
     centre = proof.multipliers if plan.groups else 0
     progress = Progress.start(task, plan, proof.lowest - centre, proof.highest - centre, running)
-
-    def advance(progress: Progress) -> Progress:
-        if xp is not np:
-            return descend(job.gram, task, progress, np.array(math.inf, dtype), plan)
-        progress = _descend_awhile(job, task, progress)
-        _record(job, state, progress)
-        return progress
-
-    progress = loop(lambda progress: fetch(progress.running).any(), advance, progress)
-    end = job.gram.shards.fetch(progress)
+    if dtype != np.float32:
+        plan = plan._replace(capacity=0)
+    if xp is np:
+        end = descend_eagerly(job._replace(plan=plan), task, progress, proof.unit)
+    else:
+        forever = np.array(math.inf, dtype)
+        end = loop(lambda p: p.running.any(), lambda p: descend(job.gram, task, p, forever, None, plan)[0], progress)
     reached = violation_of(end.lowest, end.highest, plan.groups) <= task.goal
 
     def after(change: Array) -> Array:
@@ -69,30 +67,6 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
     pull, travel, work, bend = (v.astype(float) for v in (end.waypoint_pull, end.travel, end.work, end.bend))
     detour = xp.maximum(travel**0.5 / xp.maximum(norm(passed - state.beta), TINY), 1)
     return select(running, Move(beta, Waypoint(passed, pull, detour), end.steps, reached, work, bend), move)
-
-
-def _descend_awhile(job: Job, task: Task, progress: Progress) -> Progress:
-    """One slice of work. Large problems each get a thread, because the steps of one use a single core."""
-    count, dtype, threads = len(task.goal), task.gradient.dtype, job.gram.shards.host_threads
-    if threads == 1 or count == 1 or job.variables <= WHOLE_BLOCK:
-        return descend(job.gram, task, progress, np.array(allowance() / min(count, 4), dtype), job.plan)
-
-    def one(number: int) -> Progress:
-        own = jax.tree.map(lambda leaf: leaf[number : number + 1], (task, progress))
-        return fetch(descend(job.gram, *own, np.array(allowance(), dtype), job.plan._replace(share=1)))
-
-    # More threads than cores, so that no core waits while an odd problem finishes.
-    ends = in_threads([functools.partial(one, number) for number in range(count)], 3 * threads, job.watch.stop)
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *ends)
-
-
-def _record(job: Job, state: State, progress: Progress) -> None:
-    histories, rounds = fetch((progress.history, progress.rounds))
-    relative = histories[:, : rounds.max()] / state.proof.unit[:, None]
-    for kept, history, count in zip(job.history, relative.tolist(), rounds.tolist(), strict=True):
-        kept.extend(history[:count])
-    latest = np.array([kept[-1] if kept else 1.0 for kept in job.history])
-    job.watch.tick(np.nan_to_num(np.log(latest / 2) / np.log(job.settings.tol / 4)).clip(0, 1).sum(), id(job.history))
 
 
 def _subproblem(job: Job, state: State) -> Subproblem:

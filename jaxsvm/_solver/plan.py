@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, bucket, is_traced
+from jaxsvm._core.memory import most_scratch
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._solver.problem import Problem
 
@@ -18,6 +19,7 @@ class Plan(NamedTuple):
     size: int  # of a block
     groups: int
     whole: bool  # one block holds every variable
+    capacity: int  # of the cache of columns; 0 for none
     share: int  # this many problems in a row lie on the same rows, and share their kernel values
 
     @staticmethod
@@ -32,7 +34,16 @@ class Plan(NamedTuple):
             size = variables
         else:
             size = min(max(bucket(variables // 8), 448), 448 if gram.is_sparse else WHOLE_BLOCK)
-        return Plan(method, min(variables, size), problem.groups, size >= variables and not gram.shards.mesh, share)
+        whole = size >= variables and not gram.shards.mesh
+        capacity = 0 if whole else _capacity(gram, problem)
+        if capacity and not device.is_accelerator():  # rounds are cheap, and a block is dear to gather
+            size = WHOLE_BLOCK // 2
+        return Plan(method, min(variables, size), problem.groups, whole, capacity, share)
+
+    @property
+    def intake(self) -> int:
+        """The columns that a cache takes at once: few, so that most are needed, yet a matrix product's worth."""
+        return self.size // 2 if device.is_accelerator() else 128
 
     @property
     def step_cost(self) -> float:
@@ -45,6 +56,20 @@ class Plan(NamedTuple):
         if device.is_accelerator():
             return 30_000
         return 10**10 // max(self.size, 4) ** 2 if self.method == "gradient" else 2**30
+
+
+def _capacity(gram: Gram, problem: Problem) -> int:
+    (count, m), traced = problem.rows.shape, is_traced(gram, problem)
+    # Long columns gain less: they fill much fresh memory, with values for rows that could have rested.
+    pays = gram.entry_cost > min(0.8 + m / 40_000, 2) and not gram.space.folds(gram.rows)
+    side_by_side = device.is_accelerator() and (count > 1 or traced)
+    if not pays or side_by_side or gram.shards.mesh:
+        return 0
+    columns = m + (3584 if device.is_accelerator() else 256)  # the last intake needs room for its padding
+    if traced:  # there the whole cache is zeroed, used or not
+        columns = int(columns * min(gram.entry_cost / 8, 1))
+    columns = most_scratch(4 * m * columns) // (4 * m)
+    return columns if columns >= max(m // 32, 448) else 0
 
 
 def share_of(rows: Array) -> int:

@@ -18,8 +18,9 @@ LONGEST_STREAK = 30
 
 
 def aim(job: Job) -> float:
-    """A CPU's steps in a single block cost less than judging their result, so they go on until the gap closes too."""
-    return AIM / 2.5 if job.plan.whole and job.plan.method == "pairs" and not device.is_accelerator() else AIM
+    """A CPU's steps on stored kernel values cost less than judging their result, so they go on until the gap closes."""
+    stored = job.plan.whole or job.plan.capacity
+    return AIM / 2.5 if stored and job.plan.method == "pairs" and not device.is_accelerator() else AIM
 
 
 def next_goal(job: Job, state: State, starts: Array) -> Array:

@@ -18,6 +18,8 @@ from jaxsvm._gram.product import Listed
 from jaxsvm._solver.state import Job
 from jaxsvm._solver.watch import allowance
 
+WORTH_A_THREAD = 5e6
+
 
 def pull_on(job: Job, targets: Array, coef: Array, precise: Array) -> Array:
     """K @ coef (P, m) on the rows in mask `targets`, 0 elsewhere; in float64 for the `precise` problems."""
@@ -35,17 +37,24 @@ def pull_on(job: Job, targets: Array, coef: Array, precise: Array) -> Array:
     work = cost(share)
     if share > 1 and work > 2 * (apart := cost(1)) + allowance() / 4:  # the problems have too little in common
         share, work = 1, apart
-    # Long products go in slices, so that Ctrl-C is heard.
+    # Long products go in slices, so that Ctrl-C is heard. A sparse one has a single core, so its slices get threads.
     slices = int(work / (2 * allowance())) + 1
+    threads = min(gram.shards.host_threads, int(work / WORTH_A_THREAD) + 1) if gram.is_sparse else 1
+    slices += -slices % threads
     if slices == 1:
         return np.asarray(_pull_on(gram, rows, targets, coef, precise, share))
     wanted = targets.reshape(-1, share, targets.shape[1]).any(1)
-    slice_of = (np.cumsum(wanted, axis=1) // 896 % slices).repeat(share, 0)
-    pull = np.zeros(coef.shape)
-    for number in range(slices):
-        job.watch.tick()
-        pull += np.asarray(_pull_on(gram, rows, targets & (slice_of == number), coef, precise, share))
-    return pull
+    slice_of = (np.cumsum(wanted, axis=1) // (448 if gram.is_sparse else 896) % slices).repeat(share, 0)
+
+    def sum_of_slices(numbers: range) -> np.ndarray:
+        pull = np.zeros(coef.shape)
+        for number in numbers:
+            job.watch.tick()
+            pull += np.asarray(_pull_on(gram, rows, targets & (slice_of == number), coef, precise, share))
+        return pull
+
+    calls = [functools.partial(sum_of_slices, range(first, slices, threads)) for first in range(threads)]
+    return sum(in_threads(calls, threads, job.watch.stop))
 
 
 def while_compiling_pull(job: Job, work: Callable[[], T]) -> T:
