@@ -76,7 +76,7 @@ class Space:
         else:
             height = bucket((targets or 57_344) // 16)
             wide = row_width(rows) > 512  # a tile of wide rows leaves the cache, and should meet more partners
-            shape = min(height, 1792 if wide else 3584), 128 << (many_sources + wide) * (height > 224)
+            shape = min(height, 1792 if wide else 3584), 256 if (many_sources or wide) and height > 224 else 128
         if self.stays_sparse(rows):
             return shape[0] if device.is_accelerator() else 448, 128
         limit = max(8, 2**25 // row_width(rows))

@@ -27,7 +27,7 @@ from jaxsvm.kernels import Linear
 SPARE_NUMBERS = 2**24  # the most padding worth holding, so that another fit's predict compiles nothing
 SPARSE_GAIN = 10  # a nonzero entry costs about as much as this many dense ones
 HUGE = 1e10  # new rows with such entries could overflow float32 on the way to a kernel value
-SOME = 224  # rows in the middle size of batch
+SOME = 224  # rows in a small batch
 
 
 class Resident:
@@ -101,10 +101,7 @@ class Resident:
                 return then(on_host(_sum_sharded(self.terms, X, self.diagonal_weight, shards)) + self.intercept)
             many = count > 4 * SOME
             sparse_terms = self._sparse_terms if self.is_sparse or (many and _mostly_zeros(X[:: count // 64])) else None
-            height = self.least if count <= 8 else self.batch if many else SOME
-            if sparse_terms and count > 8 and not device.is_accelerator():  # padding is free, but a batch has one core
-                height = 8 * SOME
-            height = min(height, self.batch)
+            height = self.least if count <= 8 else min(_batch_height(count, bool(sparse_terms)), self.batch)
 
             def launch(first: int) -> tuple[jax.Array, int]:
                 rows = X[first : first + height] if count > height else X
@@ -138,6 +135,13 @@ class Resident:
         return (
             join_segments(sums) + self.intercept + (0 if diagonal is None else self.diagonal_weight * diagonal[:, None])
         )
+
+
+def _batch_height(count: int, sparse: bool) -> int:
+    """One of few sizes, so that few compile: large enough for its fixed cost, and seldom much padding."""
+    if sparse and not device.is_accelerator():  # padding is free, but a batch has one core
+        return 8 * SOME
+    return SOME if count <= SOME else next((size for size in (896, 7168, 57_344) if count <= 5 * size), 229_376)
 
 
 def _mostly_zeros(rows: Any) -> bool:
