@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from jaxsvm._core.arrays import Array, namespace
 from jaxsvm._core.precision import ROUNDOFF64
-from jaxsvm._solver.descent import violation_of
 from jaxsvm._solver.problem import Problem, by_group, of_group
+from jaxsvm._solver.progress import violation_of
 
 GAP_LIMIT = 1e-3
 TINY = 1e-300

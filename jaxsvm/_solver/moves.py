@@ -12,9 +12,10 @@ from jaxsvm._core.arrays import Array, bucket, is_traced, namespace, select
 from jaxsvm._core.control import loop, when
 from jaxsvm._solver import newton
 from jaxsvm._solver.certificate import TINY, norm
-from jaxsvm._solver.descent import Progress, Task, descend, violation_of
+from jaxsvm._solver.descent import descend
 from jaxsvm._solver.interior import MOST_STEPS, Attempt, Subproblem
 from jaxsvm._solver.plan import WHOLE_BLOCK
+from jaxsvm._solver.progress import Progress, Task, violation_of
 from jaxsvm._solver.projection import move_within
 from jaxsvm._solver.slices import descend_eagerly
 from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, Waypoint, count_free, excess_of

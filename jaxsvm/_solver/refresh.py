@@ -6,9 +6,9 @@ from jaxsvm._core.arrays import Array, namespace, select
 from jaxsvm._core.control import when
 from jaxsvm._core.precision import ROUNDOFF32
 from jaxsvm._solver.certificate import find_multipliers
-from jaxsvm._solver.descent import violation_of
 from jaxsvm._solver.policy import AIM, aim
 from jaxsvm._solver.problem import of_group
+from jaxsvm._solver.progress import violation_of
 from jaxsvm._solver.pull import pull_on
 from jaxsvm._solver.state import LOW_RANK, START, Job, Move, State, Waypoint
 

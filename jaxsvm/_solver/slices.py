@@ -11,8 +11,9 @@ from jaxsvm._core.arrays import Array
 from jaxsvm._core.control import fetch, in_threads
 from jaxsvm._core.memory import scratch
 from jaxsvm._gram.cache import Cache
-from jaxsvm._solver.descent import Progress, Task, descend
+from jaxsvm._solver.descent import descend
 from jaxsvm._solver.plan import WHOLE_BLOCK
+from jaxsvm._solver.progress import Progress, Task
 from jaxsvm._solver.state import Job
 from jaxsvm._solver.watch import allowance
 
