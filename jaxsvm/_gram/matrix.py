@@ -11,13 +11,13 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, bucket, iota, pad_to, pieces, pytree, static
+from jaxsvm._core.arrays import Array, bucket, iota, is_traced, pad_to, pieces, pytree, static
 from jaxsvm._core.compaction import compact
-from jaxsvm._core.control import in_precision
+from jaxsvm._core.control import fetch, in_precision
 from jaxsvm._gram.product import Listed, Space, row_width, sum_of_rows
 from jaxsvm._gram.shards import ONE_DEVICE, Shards
 from jaxsvm._gram.sparse import SEGMENT, SparseRows
-from jaxsvm.kernels import Function, Precomputed
+from jaxsvm.kernels import DOT_FORM_LIMIT, Function, Precomputed
 
 STORED_ENTRY_COST = 0.3
 COLUMN_COST = 0.005  # of weighing a kernel value once more
@@ -185,6 +185,15 @@ def survey(gram: Gram) -> tuple[jax.Array, jax.Array]:
         return diagonal, jnp.abs(gram.stored).max(1).astype(jnp.float64)  # type: ignore[arg-type]
     diagonal, rounding = gram.shards.map_rows(Space.survey, gram.space, gram.rows)
     return diagonal, rounding * (1 + gram.features**0.5 / 16)
+
+
+def surveyed(gram: Gram) -> tuple[Gram, tuple[Array, Array]]:
+    """The matrix with what a concrete survey tells of it, which spares compiling and time, and that survey."""
+    diagonal, rounding = sizes = fetch(survey(gram))
+    if is_traced(sizes):
+        return gram, sizes
+    near = bool((rounding <= DOT_FORM_LIMIT["float64"] * abs(diagonal))[: gram.count].all())
+    return dataclasses.replace(gram, space=dataclasses.replace(gram.space, near=near)), sizes
 
 
 def upload_rows(X: Any, size: int, room: int = 8) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxsvm._core import device
-from jaxsvm._core.arrays import Array, bucket, entry, iota, pad_to, pieces, pytree
+from jaxsvm._core.arrays import Array, bucket, entry, iota, pad_to, pieces, pytree, static
 from jaxsvm._core.precision import dot
 from jaxsvm._gram.sparse import SparseRows, SparseTile
 from jaxsvm.kernels import Kernel, Linear
@@ -32,6 +32,7 @@ class Space:
 
     kernel: Kernel
     centre: Array | None
+    near: bool = static(default=False)  # the training rows lie so near it that float64 needs no careful blocks
 
     def stays_sparse(self, rows: Any) -> bool:
         """Other kernels see sparse rows as dense tiles."""
@@ -54,7 +55,7 @@ class Space:
         if isinstance(a, SparseTile):
             table = b.table() if isinstance(b, SparseTile) else b
             return self.kernel.of_dots(a.dots(table), a.squares[:, None], b.squares)
-        return self.kernel.block(a, b, careful=dtype == jnp.float64)
+        return self.kernel.block(a, b, careful=dtype == jnp.float64 and not self.near)
 
     def survey(self, rows: Any) -> tuple[jax.Array, jax.Array]:
         """Each row's k(x, x) and `Kernel.rounding`, in float64."""

@@ -1,5 +1,6 @@
 """Eager prediction: support vectors that stay on the device, and new rows in batches of a few fixed sizes."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -15,7 +16,7 @@ from jaxsvm._core.arrays import Array, bucket, iota, pad_to
 from jaxsvm._core.codegen import tuned_jit
 from jaxsvm._core.control import eagerly, fetch, in_precision, in_threads
 from jaxsvm._core.precision import unshared
-from jaxsvm._gram.matrix import upload_rows
+from jaxsvm._gram.matrix import Gram, surveyed, upload_rows
 from jaxsvm._gram.product import Listed, Space
 from jaxsvm._gram.shards import Shards
 from jaxsvm._gram.sparse import SEGMENT, SparseRows
@@ -64,9 +65,12 @@ class Resident:
             padded = device.upload(
                 coef[:, 0] if coef.shape[1] == 1 else coef, (capacity, *[coef.shape[1]] * (coef.shape[1] > 1))
             )
-            self.terms = jax.device_put(
-                (space, upload_rows(self.vectors, capacity), padded, ends.astype(np.int32), precise)
-            )
+            rows = upload_rows(self.vectors, capacity)
+            if precise and not space.stays_sparse(rows):
+                space = surveyed(Gram(space, rows, count=np.int32(len(used))))[0].space
+            else:  # float32 would not do for rows far from the centre
+                space = dataclasses.replace(space, near=True)
+            self.terms = jax.device_put((space, rows, padded, ends.astype(np.int32), precise))
         self.least = SOME if capacity * width <= 2**15 else 8  # a small model gains nothing from a second size
         # A batch's rows and its values stay within a few tens of megabytes.
         largest = 229_376 if device.is_accelerator() else 7168

@@ -12,7 +12,7 @@ from jaxsvm._core import device
 from jaxsvm._core.arrays import Array, first_that, iota, is_traced, namespace, zero_where
 from jaxsvm._core.control import eagerly, fetch, loop, sealed, when
 from jaxsvm._core.precision import ROUNDOFF32, Wide, callers_float, cast_floats, dot
-from jaxsvm._gram.matrix import Gram, survey
+from jaxsvm._gram.matrix import Gram, surveyed
 from jaxsvm._gram.smooth import smooth_times
 from jaxsvm._solver.curvature import LowRank, pivoted_cholesky
 from jaxsvm._solver.derivative import no_tangent, smooth_solve
@@ -40,7 +40,8 @@ def _solve(
     gram: Gram, mask: Array, shift: Array, y: Array, valid: Array, settings: Settings, watch: Watch
 ) -> tuple[Wide, Array, Report]:
     xp, size = namespace(gram, mask, shift, y, valid, settings), len(gram)
-    diagonal, rounding = (xp.where(mask, v, 0) for v in fetch(survey(gram)))
+    gram, sizes = surveyed(gram)
+    diagonal, rounding = (xp.where(mask, v, 0) for v in sizes)
     overflows = ~(rounding.max() < 1e290)
     mask = mask & valid & ~overflows
     y = xp.where(mask[:, None], y, 0)

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm._core.arrays import Array, is_traced
-from jaxsvm._core.control import eagerly, fetch, in_threads, sealed
+from jaxsvm._core.control import eagerly, in_threads, sealed
 from jaxsvm._core.precision import callers_float, cast_floats
-from jaxsvm._gram.matrix import Gram, survey
+from jaxsvm._gram.matrix import Gram, survey, surveyed
 from jaxsvm._solver.batches import batch_of, batch_width, joined
 from jaxsvm._solver.derivative import solution_tangent, with_tangents
 from jaxsvm._solver.driver import drive
@@ -44,7 +44,7 @@ def keep_if_it_pays(gram: Gram, problems: Sequence[Problem], repeats: int = 1) -
 def _solve_eagerly(
     gram: Gram, problems: Sequence[Problem], starts: Sequence[Array], settings: Settings, method: str, watch: Watch
 ) -> list[Solution]:
-    sizes = fetch(survey(gram))
+    gram, sizes = surveyed(gram)
 
     def run(problem: Problem, start: Array, first: int, width: int) -> Solution:
         return drive(gram, sizes, *batch_of(problem, start, first, width), settings, method, watch)
