@@ -35,6 +35,7 @@ class Kernel:
     """
 
     indefinite: ClassVar[bool] = False
+    decays: ClassVar[bool] = False  # values are at most 1, and a smaller one rounds less in proportion
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel reaches __rmul__
 
     def prepare(self, rows: Array, centre: Array | None, dtype: Any) -> Any:
@@ -211,6 +212,7 @@ class RBF(Kernel):
     0.3679
     """
 
+    decays: ClassVar[bool] = True
     gamma: Any = 1.0
 
     def prepare(self, rows: Array, centre: Array | None, dtype: Any) -> tuple[Array, Array]:
@@ -260,6 +262,7 @@ class Laplacian(Kernel):
     0.3679
     """
 
+    decays: ClassVar[bool] = True
     gamma: Any = 1.0
 
     def prepare(self, rows: Array, centre: Array | None, dtype: Any) -> jax.Array:

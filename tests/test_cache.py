@@ -13,12 +13,14 @@ from sklearn.svm import SVC
 
 import jaxsvm
 from jaxsvm._core import memory
-from jaxsvm._solver import plan
+from jaxsvm._gram import stored
+from jaxsvm._solver import driver, plan
 
 rng = np.random.default_rng(0)
-LATENT = rng.normal(size=(1300, 6))
-X = (LATENT @ rng.normal(size=(6, 200)) + rng.normal(size=(1300, 200))).astype(np.float32)
-SIGNAL = LATENT[:, 0] * LATENT[:, 1] + 0.3 * rng.normal(size=1300)
+ROWS = 1900  # too many for the whole matrix to be stored
+LATENT = rng.normal(size=(ROWS, 6))
+X = (LATENT @ rng.normal(size=(6, 200)) + rng.normal(size=(ROWS, 200))).astype(np.float32)
+SIGNAL = LATENT[:, 0] * LATENT[:, 1] + 0.3 * rng.normal(size=ROWS)
 Y, K = SIGNAL > 0, kernel_matrix(X)
 
 
@@ -26,7 +28,8 @@ Y, K = SIGNAL > 0, kernel_matrix(X)
 def caches(monkeypatch):
     """The shapes of the caches taken. Each starts as NaN, the worst that unwritten memory can hold."""
     shapes = []
-    monkeypatch.setattr(memory, "_unwritten", lambda shape: shapes.append(shape) or jnp.full(shape, jnp.nan, "float32"))
+    monkeypatch.setattr(memory, "unwritten", lambda shape: shapes.append(shape) or jnp.full(shape, jnp.nan, "float32"))
+    monkeypatch.setattr(stored, "unwritten", lambda shape, dtype: jnp.full(shape, jnp.nan, dtype))
     return shapes
 
 
@@ -44,6 +47,25 @@ def test_a_classifier_is_optimal(caches, weighted):
     assert caches
 
 
+def test_a_small_problem_stores_its_whole_matrix_instead(caches):
+    model = jaxsvm.fit(X[:1000], Y[:1000], gamma=1 / (200 * X.var()))
+    assert_by_descent(model, audit_classifier(model, K[:1000, :1000], Y[:1000]))
+    assert not caches
+
+
+def test_the_bound_on_rounding_holds_where_small_kernel_values_shrink_it(monkeypatch):
+    seen, conclude = [], driver.conclude
+    monkeypatch.setattr(
+        driver, "conclude", lambda job, state, *rest: seen.append((job, state)) or conclude(job, state, *rest)
+    )
+    jaxsvm.fit(X, Y)
+    [(job, state)] = seen
+    beta, pull, error = (v[0, :ROWS] for v in (state.beta, state.pull, state.error))
+    assert state.noise < 0  # float64 was not needed
+    assert (error < job.scales.error(state.beta, np.zeros(1, bool))[0, :ROWS] / 2).all()
+    assert (abs(K @ beta - pull) < error).all()
+
+
 def test_two_variables_share_a_column(caches):
     model = jaxsvm.regress(X, SIGNAL, nu=0.5)
     assert_by_descent(model, audit_regressor(model, K, SIGNAL, nu=0.5))
@@ -51,7 +73,7 @@ def test_two_variables_share_a_column(caches):
 
 
 def test_a_descent_goes_on_when_its_cache_is_full(caches, monkeypatch):
-    monkeypatch.setattr(plan, "most_scratch", lambda wanted: wanted // 4)
+    monkeypatch.setattr(plan, "most_scratch", lambda wanted: wanted // 8)
     model = jaxsvm.fit(X, Y)
     assert_by_descent(model, audit_classifier(model, K, Y))
     assert 0 < caches[0][1] < len(model.support)
@@ -66,7 +88,7 @@ def test_each_class_has_its_own_cache(caches):
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_sparse_rows(caches, kernel):
-    rows = scipy.sparse.random_array((1300, 5000), density=0.004, format="csr", dtype=np.float32, rng=0)
+    rows = scipy.sparse.random_array((ROWS, 5000), density=0.004, format="csr", dtype=np.float32, rng=0)
     model = jaxsvm.fit(rows, Y, kernel=kernel)
     assert_by_descent(model, audit_classifier(model, kernel_matrix(rows.toarray(), kernel=kernel), Y))
     assert bool(caches) == (kernel == "rbf")  # a linear product needs no columns
@@ -80,9 +102,9 @@ def test_under_jit():
 
 
 def test_threads_take_turns_at_scarce_memory(monkeypatch):
-    alone, together, unwritten = jaxsvm.fit(X, Y), [], memory._unwritten
+    alone, together, unwritten = jaxsvm.fit(X, Y), [], memory.unwritten
     monkeypatch.setattr(memory, "most_scratch", lambda: 1)
-    monkeypatch.setattr(memory, "_unwritten", lambda shape: together.append(len(memory._held)) or unwritten(shape))
+    monkeypatch.setattr(memory, "unwritten", lambda shape: together.append(len(memory._held)) or unwritten(shape))
     with ThreadPoolExecutor(3) as pool:
         for model in pool.map(lambda _: jaxsvm.fit(X, Y), range(3)):
             assert_array_equal(model.dual_coef, alone.dual_coef)

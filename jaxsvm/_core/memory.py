@@ -7,6 +7,7 @@ import math
 import mmap
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,11 +28,11 @@ def most_scratch(wanted: int = 2**32) -> int:
     return min(most, wanted)
 
 
-def _unwritten(shape: tuple[int, ...]) -> jax.Array:
-    """A CPU's pages are taken only when they are first written."""
+def unwritten(shape: tuple[int, ...], dtype: Any = jnp.float32) -> jax.Array:
+    """An array that may hold anything. A CPU's pages are taken only when they are first written."""
     if device.is_accelerator():
-        return lax.empty(shape, jnp.float32)
-    array = _allocate(shape)
+        return lax.empty(shape, dtype)
+    array = _allocate(shape, dtype)
     if hasattr(mmap, "MADV_HUGEPAGE"):  # small pages take eight times as long to fill
         start = array.unsafe_buffer_pointer()
         extent = ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(array.nbytes)
@@ -39,21 +40,21 @@ def _unwritten(shape: tuple[int, ...]) -> jax.Array:
     return array
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _allocate(shape: tuple[int, ...]) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _allocate(shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """On a CPU `lax.empty` writes zeros, and an array from NumPy cannot be updated in place."""
-    return buffer_callback(lambda *_: None, jax.ShapeDtypeStruct(shape, jnp.float32))()
+    return buffer_callback(lambda *_: None, jax.ShapeDtypeStruct(shape, dtype))()
 
 
 @contextlib.contextmanager
 def scratch(shape: tuple[int, ...]) -> Iterator[jax.Array]:
-    """A float32 array that may hold anything. Threads wait their turn, so that together they stay in bounds."""
+    """An `unwritten` array. Threads wait their turn, so that together they stay in bounds."""
     size, holder = 4 * math.prod(shape), object()
     try:
         with _turn:
             _turn.wait_for(lambda: not _held or sum(_held.values()) + size <= most_scratch())
             _held[holder] = size
-        yield _unwritten(shape)
+        yield unwritten(shape)
     finally:
         with _turn:
             _held.pop(holder, None)

@@ -53,8 +53,14 @@ class Cache(NamedTuple):
         """The kernel values among rows that it holds."""
         return self.values.at[self.slot[positions][:, None], positions].get(mode="promise_in_bounds")
 
-    def times(self, rows: Listed, positions: Array, coef: Array) -> jax.Array:
+    def times(self, rows: Listed, positions: Array, coef: Array, power: int = 1) -> jax.Array:
         """On the listed `rows`, the sum of those columns at `positions` that it holds, weighted by `coef`."""
         order, count, _ = compact(self.holds(positions) & (coef != 0))
-        total = sum_of_rows(self.values, Listed(self.slot[positions[order]], count), coef[order], jnp.float32)
+        total = sum_of_rows(self.values, Listed(self.slot[positions[order]], count), coef[order], jnp.float32, power)
         return jnp.where(iota(len(total)) < rows.count, total, 0)
+
+    def typical_values(self, rows: Listed, coef: Array) -> jax.Array:
+        """Each row's root mean square kernel value, weighted by coef². A column that it lacks counts as ones."""
+        weights = (coef / (jnp.abs(coef).max() + 1e-30)) ** 2
+        squares = self.times(rows, iota(len(coef)), weights, power=2) + (weights * (self.slot < 0)).sum()
+        return jnp.sqrt(squares / (weights.sum() + 1e-30))

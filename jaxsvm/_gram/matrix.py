@@ -74,7 +74,7 @@ class Gram:
         return self.space.kernel.entry_cost(100 + 10 * self.features if self.is_sparse else self.features)
 
     def product_cost(self, targets: Array, sources: Array, columns: int = 1) -> Array:
-        if self.space.folds(self.rows, columns):
+        if self.stored is None and self.space.folds(self.rows, columns):
             return (targets + sources) * (2 + (1.5 if self.is_sparse else 0.3) * self.features * columns**0.5)
         return targets * (self.entry_cost + COLUMN_COST * (columns - 1)) * sources
 
@@ -87,6 +87,9 @@ class Gram:
         """K[a][:, b], where `b` may be rows `of` a gathered matrix."""
         if self._reads_stored(dtype):
             return self.stored.at[a[:, None], b].get(mode="promise_in_bounds").astype(dtype)  # type: ignore[union-attr]
+        if self.space.stays_sparse(self.rows) and len(b) > 128 and len(b) % 112 == 0:  # a wide table leaves the cache
+            strips = lax.map(lambda strip: self.block(a, strip, dtype, of), b.reshape(-1, 112))
+            return strips.swapaxes(0, 1).reshape(len(a), len(b))
         sides = (self.rows, a), ((self if of is None else of).rows, b)
         return self.space.block(*(self.space.prepare(rows, index, dtype) for rows, index in sides), dtype)  # type: ignore[call-arg]
 
@@ -147,34 +150,6 @@ class Gram:
         else:
             total = from_sources(*sources, coef)
         return jnp.where(wanted, total[place].T, 0).T
-
-    def worth_storing(self, passes: float, spans: float) -> bool:
-        """Whether to keep the matrix, for work that would compute it `passes` times, each on a share `spans` of it."""
-        if self.stored is not None or self.is_sparse or self.shards.mesh:
-            return False
-        saves = passes * (self.entry_cost - 3 * STORED_ENTRY_COST / spans) > self.entry_cost + 1
-        size = (8 if self.is_costly else 4) * len(self) ** 2
-        return (self.is_costly or saves) and size <= 2**32 and device.has_room(size, share=0.3)
-
-    def with_stored(self) -> "Gram":
-        return dataclasses.replace(self, stored=_whole_matrix(self))
-
-
-@jax.jit
-def _whole_matrix(gram: Gram) -> jax.Array:
-    """Tiles on and below the diagonal are computed, and mirrored. A costly kernel's must also serve float64 checks."""
-    size, dtype = len(gram), jnp.float64 if gram.is_costly else jnp.float32
-    side = min(size, max(32, size // 56) if gram.is_costly else 448)
-    starts = np.minimum(np.arange(0, size, side), size - side).astype(np.int32)
-    row_starts, column_starts = (jnp.asarray(starts[v]) for v in np.tril_indices(len(starts)))
-    used = len(starts) if gram.count is None else -(-gram.count // side)
-
-    def fill(number: Array, matrix: Array) -> jax.Array:
-        i, j = row_starts[number], column_starts[number]
-        tile = gram.block(i + iota(side), j + iota(side), dtype)
-        return lax.dynamic_update_slice(lax.dynamic_update_slice(matrix, tile, (i, j)), tile.T, (j, i))
-
-    return lax.fori_loop(jnp.int32(0), jnp.int32(used * (used + 1) // 2), fill, jnp.zeros((size, size), dtype))
 
 
 @jax.jit

@@ -150,8 +150,8 @@ class Space:
         return add_to_targets(against_sources, out)[: len(targets.index)]
 
 
-def sum_of_rows(matrix: Array, chosen: Listed, coef: Array, dtype: Any) -> jax.Array:
-    """matrix[chosen].T @ coef, with products in `dtype`. No other row is read."""
+def sum_of_rows(matrix: Array, chosen: Listed, coef: Array, dtype: Any, power: int = 1) -> jax.Array:
+    """matrix[chosen].T ** power @ coef, with products in `dtype`. No other row is read."""
     width = min(len(coef), 256 if device.is_accelerator() else 16)
     real = iota(len(coef) + -len(coef) % width) < chosen.count
     index = jnp.where(real, pad_to(chosen.index, len(real)), chosen.index[0]).reshape(-1, width)
@@ -160,8 +160,8 @@ def sum_of_rows(matrix: Array, chosen: Listed, coef: Array, dtype: Any) -> jax.A
     def add(number: Array, total: Array) -> jax.Array:
         some, weights = entry(index, number), entry(padded, number)
         if coef.ndim == 1 and not device.is_accelerator():  # one pass, without a copy of the rows
-            return total + sum(weights[k] * entry(matrix, some[k]).astype(dtype) for k in range(width))
-        return total + dot(weights.T, matrix.at[some].get(mode="promise_in_bounds").astype(dtype)).T
+            return total + sum(weights[k] * entry(matrix, some[k]).astype(dtype) ** power for k in range(width))
+        return total + dot(weights.T, matrix.at[some].get(mode="promise_in_bounds").astype(dtype) ** power).T
 
     nothing = jnp.zeros((matrix.shape[1], *coef.shape[1:]), coef.dtype)
     return lax.fori_loop(jnp.int32(0), pieces(chosen.count, width), add, nothing)

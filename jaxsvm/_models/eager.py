@@ -157,6 +157,8 @@ def _mostly_zeros(rows: Any) -> bool:
 def _sum_terms(terms: Any, X: Any, count: Array, diagonal_weight: float) -> jax.Array:
     space, vectors, coef, ends, precise = terms
     targets, shape = Listed(iota(len(X)), count), space.tile_shape(vectors, many_sources=len(ends) <= 11)
+    if not space.stays_sparse(vectors):  # many classes each have few terms
+        shape = shape[0], min(shape[1], max(32, 1 << (len(vectors) // (len(ends) - 1)).bit_length()))
 
     def sums(dtype: Any) -> jax.Array:
         def of_segment(bounds: tuple[Array, Array]) -> jax.Array:

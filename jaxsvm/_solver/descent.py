@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec
 from jaxsvm._core.arrays import Array, iota
 from jaxsvm._core.codegen import tuned_jit
 from jaxsvm._core.compaction import compact
-from jaxsvm._core.control import over_groups, over_problems
+from jaxsvm._core.control import over_groups, over_problems, when
 from jaxsvm._gram.cache import Cache
 from jaxsvm._gram.matrix import Gram
 from jaxsvm._gram.product import Listed
@@ -27,6 +27,7 @@ ROUNDS_PER_SHRINK = 2
 SHRINK_DISTANCE_NEAR = 1.5
 PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
 FIRST_REST = 0.15  # no variable rests until this share of the rows can, so that all pulls stay current for longer
+LEAST_DAMPING = 0.15  # room for columns that came and went
 
 
 @functools.partial(tuned_jit, static_argnames="plan", donate_argnames="cache")
@@ -119,4 +120,9 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
     if plan.capacity and not start.cache:
         first = first._replace(cache=Cache.on(lax.empty((plan.capacity, m), rounds.dtype)))
     end = shaped(lax.while_loop(going, shrink_and_descend, first), twins, m)
+    if end.cache and gram.space.kernel.decays:
+        sizes = jnp.abs(end.waypoint).sum(0) * task.rounding
+        measure = functools.partial(end.cache.typical_values, rounds.listed, sizes)
+        damping = when(~end.running, lambda _: jnp.fmax(measure(), LEAST_DAMPING), end.damping)
+        end = end._replace(damping=damping)
     return end if start.cache else end._replace(cache=None)

@@ -22,15 +22,19 @@ from jaxsvm._solver.state import BLOCKS, DESCENT, LOW_RANK, Job, Move, State, Wa
 from jaxsvm._solver.watch import allowance
 
 LARGEST_BLOCK = 3584
+FACTOR_RANKS = 64, 256, 1024
 FLOAT32_BOUND = 1e30
 ROUGH = 0.5  # of the unit: a violation above this is far from the optimum
 
 
 def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -> Move:
-    problem, proof, plan = job.problem, state.proof, job.plan
+    problem, proof, plan = job.problem, state.proof, job.plan if dtype == np.float32 else job.plan._replace(capacity=0)
     xp, count = namespace(job.gram, problem, state), len(running)
     # Roughly what a first Newton block would cost, its compilation included.
     patience = 3e5 * xp.minimum((problem.lower < problem.upper).sum(-1), 500)
+    rescue_cost = min(newton.low_rank_cost(job.variables, job.gram.rank), 1e20)
+    if job.gram.rank <= FACTOR_RANKS[-1] and job.variables > WHOLE_BLOCK:  # the rescue is sure, but may be dear
+        patience = xp.maximum(patience, rescue_cost / 4)
     bound = FLOAT32_BOUND if dtype == np.float32 else math.inf
 
     def shaped(values: Array, dtype: Any = dtype) -> Array:
@@ -47,12 +51,11 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
         (ROUGH * proof.hoped_unit).astype(dtype),
         (job.settings.max_iter - state.steps).astype(np.int32),
         (patience * 2.0**state.cycle).astype(dtype),
-        (min(newton.low_rank_cost(job.variables, job.gram.rank), 1e20) * 2.0**state.cycle).astype(dtype),
+        (rescue_cost * 2.0**state.cycle).astype(dtype),
+        job.scales.rounding.astype(dtype) if plan.capacity else None,
     )
     centre = proof.multipliers if plan.groups else 0
     progress = Progress.start(task, plan, proof.lowest - centre, proof.highest - centre, running)
-    if dtype != np.float32:
-        plan = plan._replace(capacity=0)
     if xp is np:
         end = descend_eagerly(job._replace(plan=plan), task, progress, proof.unit)
     else:
@@ -67,7 +70,8 @@ def by_descent(job: Job, state: State, running: Array, dtype: Any, move: Move) -
     passed = beta if plan.whole else after(end.waypoint)
     pull, travel, work, bend = (v.astype(float) for v in (end.waypoint_pull, end.travel, end.work, end.bend))
     detour = xp.maximum(travel**0.5 / xp.maximum(norm(passed - state.beta), TINY), 1)
-    return select(running, Move(beta, Waypoint(passed, pull, detour), end.steps, reached, work, bend), move)
+    waypoint = Waypoint(passed, pull, detour, end.damping.astype(float) if plan.capacity else move.waypoint.damping)
+    return select(running, Move(beta, waypoint, end.steps, reached, work, bend), move)
 
 
 def _subproblem(job: Job, state: State) -> Subproblem:
@@ -107,7 +111,7 @@ def by_low_rank(job: Job, state: State, running: Array, move: Move) -> Move:
         caps = [int(gram.rank) if gram.rank <= 512 else 128]
     else:
         budget = max(4 * state.spent.max(), 2e10 if gram.rank < math.inf else 0)
-        caps = [cap for cap in (64, 256, 1024) if cap == 64 or newton.low_rank_cost(job.variables, cap) <= budget]
+        caps = [cap for cap in FACTOR_RANKS if cap == 64 or newton.low_rank_cost(job.variables, cap) <= budget]
     for cap in caps:
         if not gram.shards.has_room(40 * cap * problem.rows.size, share=0.5):
             break
@@ -146,7 +150,8 @@ def propose(job: Job, state: State, running: Array) -> Move:
     """Each running problem's next point, by its own method."""
     xp = namespace(job.gram, state)
     zero = xp.zeros(len(running))
-    here = Waypoint(state.beta, xp.zeros_like(state.pull), zero)
+    undamped = xp.ones(state.pull.shape if job.plan.capacity else (len(running), 1))
+    here = Waypoint(state.beta, xp.zeros_like(state.pull), zero, undamped)
     move = Move(state.beta, here, xp.zeros(len(running), np.int32), xp.zeros(len(running), bool), zero, zero)
     descends = running & (state.method == DESCENT)
     # Under a trace every branch is compiled, so float64 descent is left out where one Newton block does its job.

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
         whole = size >= variables and not gram.shards.mesh
         capacity = 0 if whole else _capacity(gram, problem)
         if capacity and not device.is_accelerator():  # rounds are cheap, and a block is dear to gather
-            size = WHOLE_BLOCK // 2
+            size = min(variables // 4, WHOLE_BLOCK // 2)
         return Plan(method, min(variables, size), problem.groups, whole, capacity, share)
 
     @property
@@ -61,7 +61,9 @@ class Plan(NamedTuple):
 def _capacity(gram: Gram, problem: Problem) -> int:
     (count, m), traced = problem.rows.shape, is_traced(gram, problem)
     # Long columns gain less: they fill much fresh memory, with values for rows that could have rested.
-    pays = gram.entry_cost > min(0.8 + m / 40_000, 2) and not gram.space.folds(gram.rows)
+    pays = gram.entry_cost > min(0.8 + m / 40_000, 2)
+    if gram.space.folds(gram.rows):  # its products are cheap already, and only the blocks gain
+        pays &= m <= 14_336 and not gram.is_sparse
     side_by_side = device.is_accelerator() and (count > 1 or traced)
     if not pays or side_by_side or gram.shards.mesh:
         return 0

@@ -23,6 +23,7 @@ class Task(NamedTuple):
     steps: Array  # the most it may take
     patience: Array  # work that it may spend whatever its progress
     rescue_cost: Array  # the work that Newton steps would need, where that is known
+    rounding: Array = None  # (m,) of `Scales`, for a descent with a cache
 
 
 class Progress(NamedTuple):
@@ -42,6 +43,7 @@ class Progress(NamedTuple):
     running: Array
     rounds: Array  # in this call
     history: Array
+    damping: Array = None  # with a cache, on each row: the rounding of `waypoint_pull` is this share of the most
     cache: Cache | None = None  # only inside `descend`
 
     @staticmethod
@@ -65,6 +67,7 @@ class Progress(NamedTuple):
             running,
             none,
             xp.zeros((count, HISTORY), dtype),
+            xp.ones(task.rows.shape, dtype) if plan.capacity else None,
         )
 
 

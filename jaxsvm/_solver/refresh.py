@@ -5,12 +5,10 @@ import numpy as np
 from jaxsvm._core.arrays import Array, namespace, select
 from jaxsvm._core.control import when
 from jaxsvm._core.precision import ROUNDOFF32
-from jaxsvm._solver.certificate import find_multipliers
+from jaxsvm._solver.certificate import certify
 from jaxsvm._solver.policy import AIM, aim
-from jaxsvm._solver.problem import of_group
-from jaxsvm._solver.progress import violation_of
 from jaxsvm._solver.pull import pull_on
-from jaxsvm._solver.state import LOW_RANK, START, Job, Move, State, Waypoint
+from jaxsvm._solver.state import LOW_RANK, START, Job, Move, State, Waypoint, excess_of
 
 FLAT = 0.05  # rounding above this share of the decision values' spread calls for float64
 LONGEST_DETOUR = 2.0  # beyond it, a fresh product is cheaper than the doubt
@@ -30,18 +28,19 @@ def refresh(job: Job, old: State, beta: Array, move: Move, running: Array) -> St
     loose = live & ((error > 0.2 * AIM / aim(job) * old.goal[:, None]) | flat[:, None])
 
     def recompute(state: State) -> State:
-        gradient = problem.per_variable(pull) + problem.linear
-        multipliers, lowest, highest = find_multipliers(problem, beta, gradient)
-        excess, width = gradient - of_group(multipliers, problem.group), problem.per_variable(error) + old.goal[:, None]
+        proof = certify(problem, scales, job.settings.tol, beta, pull, error)
+        proven = proof.meets(job.settings.tol) & proof.closes(job.settings.tol) & ~flat
+        excess, width = excess_of(job, state._replace(proof=proof)), problem.per_variable(error) + old.goal[:, None]
         matters = ~(((beta <= problem.lower) & (excess > width)) | ((beta >= problem.upper) & (excess < -width)))
         # Newton steps come next after a descent that fell short, and they rely on every row.
         all_rows = ((old.method != START) & ~move.reached) | precise | flat
-        far_off = (old.method == START) & (violation_of(lowest, highest, problem.groups) > 100 * error.max(-1))
+        far_off = (old.method == START) & (proof.violation > 100 * error.max(-1))
         # Errors this large would also show in the objective.
         matters |= (beta != 0) & (old.noise > 2e-4 * old.proof.unit)[:, None]
         exact = xp.ones(len(beta), bool)
         least = scales.error(coef, exact)
-        doubtful = loose & (error > 4 * least) & (problem.per_row(matters) | all_rows[:, None]) & ~far_off[:, None]
+        doubtful = loose & (error > 4 * least) & (problem.per_row(matters) | all_rows[:, None])
+        doubtful &= ~(far_off | proven)[:, None]
         fresh = pull_on(job, doubtful, coef, exact)
         seen = xp.where(doubtful, xp.nan_to_num(abs(fresh - pull), nan=xp.inf), -1).max(-1)
         return state._replace(
@@ -62,7 +61,8 @@ def _head_start(
     if xp is np and not usable.any():
         return plain
     pull, rest = xp.where(live, waypoint.pull, 0), per_row(beta - waypoint.beta)
-    error = waypoint.detour[:, None] * scales.error(per_row(waypoint.beta - old.beta), xp.zeros_like(usable))
+    share = waypoint.detour[:, None] * waypoint.damping
+    error = share * scales.error(per_row(waypoint.beta - old.beta), xp.zeros_like(usable))
     # What is left may be only the mending of the sums, whose whole effect is less than the rounding.
     effect = (abs(rest) * scales.rounding).sum(-1, keepdims=True) * scales.rounding
     slight = (effect <= error / 2).all(-1, keepdims=True)

@@ -13,13 +13,12 @@ from jaxsvm._core.arrays import Array, is_traced
 from jaxsvm._core.control import eagerly, in_threads, sealed
 from jaxsvm._core.precision import callers_float, cast_floats
 from jaxsvm._gram.matrix import Gram, survey, surveyed
+from jaxsvm._gram.stored import stored_if_it_pays
 from jaxsvm._solver.batches import batch_of, batch_width, joined
 from jaxsvm._solver.derivative import solution_tangent, with_tangents
 from jaxsvm._solver.driver import drive
 from jaxsvm._solver.problem import Problem, Settings, Solution
 from jaxsvm._solver.watch import Watch
-
-PASSES_PER_FIT = 0.5  # of its own Gram matrix, that a typical fit computes
 
 
 def solve(
@@ -30,21 +29,18 @@ def solve(
         gram, problems, starts, settings = cast_floats((gram, problems, starts, settings), callers_float())
         return [_differentiable(method, gram, *each, settings) for each in zip(problems, starts, strict=True)]
     with eagerly():
-        return _solve_eagerly(keep_if_it_pays(gram, problems), problems, starts, settings, method, watch)
+        return _solve_eagerly(gram, problems, starts, settings, method, watch)
 
 
 def keep_if_it_pays(gram: Gram, problems: Sequence[Problem], repeats: int = 1) -> Gram:
-    entries = sum(len(problem.rows) * problem.rows.shape[1] ** 2 for problem in problems)
-    # A stored column spans every row, which problems on a few of the rows gain little from.
-    spans = min(problem.rows.shape[1] for problem in problems) / len(gram)
-    passes = repeats * PASSES_PER_FIT * entries / len(gram) ** 2
-    return gram.with_stored() if gram.worth_storing(passes, spans) else gram
+    return stored_if_it_pays(gram, [problem.rows.shape for problem in problems], repeats)
 
 
 def _solve_eagerly(
     gram: Gram, problems: Sequence[Problem], starts: Sequence[Array], settings: Settings, method: str, watch: Watch
 ) -> list[Solution]:
     gram, sizes = surveyed(gram)
+    gram = keep_if_it_pays(gram, problems)
 
     def run(problem: Problem, start: Array, first: int, width: int) -> Solution:
         return drive(gram, sizes, *batch_of(problem, start, first, width), settings, method, watch)
@@ -65,7 +61,7 @@ def _differentiable(method: str, gram: Gram, problem: Problem, start: Array, set
     # grad without jit hands over concrete values, so only the moves that are needed compile.
     problem, start, settings = jax.tree.map(_on_host, (problem, start, settings))
     with eagerly():
-        [solution] = _solve_eagerly(keep_if_it_pays(gram, [problem]), [problem], [start], settings, method, Watch())
+        [solution] = _solve_eagerly(gram, [problem], [start], settings, method, Watch())
     return jax.tree.map(jnp.asarray, cast_floats(dataclasses.replace(solution, history=solution.history[:, :0]), dtype))
 
 

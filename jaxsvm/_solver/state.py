@@ -55,6 +55,7 @@ class Waypoint(NamedTuple):
     beta: Array
     pull: Array  # of the change up to it
     detour: Array  # how much longer than that change the way was; rounding grows with it
+    damping: Array  # (P, m) or (P, 1): small kernel values leave only this share of the rounding
 
 
 class Move(NamedTuple):
