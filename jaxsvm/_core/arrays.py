@@ -26,7 +26,7 @@ def pytree(cls: type[T]) -> type[T]:
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(trees))))
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*trees: Any) -> Any:

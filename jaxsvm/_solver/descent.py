@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxsvm._core.arrays import Array, iota
+from jaxsvm._core.arrays import Array, iota, select
 from jaxsvm._core.codegen import tuned_jit
 from jaxsvm._core.compaction import compact
 from jaxsvm._core.control import over_groups, over_problems, when
@@ -27,7 +27,7 @@ ROUNDS_PER_SHRINK = 2
 SHRINK_DISTANCE_NEAR = 1.5
 PASSES_OF_PATIENCE = 40  # well-conditioned fits take fewer passes over rows × support vectors
 FIRST_REST = 0.15  # no variable rests until this share of the rows can, so that all pulls stay current for longer
-LEAST_DAMPING = 0.15  # room for columns that came and went
+LEAST_DAMPING = 0.15  # room for the rounding of the sums
 
 
 @functools.partial(tuned_jit, static_argnames="plan", donate_argnames="cache")
@@ -120,9 +120,20 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
     if plan.capacity and not start.cache:
         first = first._replace(cache=Cache.on(lax.empty((plan.capacity, m), rounds.dtype)))
     end = shaped(lax.while_loop(going, shrink_and_descend, first), twins, m)
-    if end.cache and gram.space.kernel.decays:
-        sizes = jnp.abs(end.waypoint).sum(0) * task.rounding
-        measure = functools.partial(end.cache.typical_values, rounds.listed, sizes)
-        damping = when(~end.running, lambda _: jnp.fmax(measure(), LEAST_DAMPING), end.damping)
-        end = end._replace(damping=damping)
+    if end.cache:
+        fields = end.waypoint_pull, end.travel, end.damping
+        pull, travel, damping = when(~end.running, lambda _: _from_cache(rounds, end), fields)
+        end = end._replace(waypoint_pull=pull, travel=travel, damping=damping)
     return end if start.cache else end._replace(cache=None)
+
+
+def _from_cache(rounds: Rounds, end: Progress) -> tuple[Array, Array, Array]:
+    """The waypoint's pull without the rounding of the way there, if its columns are kept; its travel and damping."""
+    assert end.cache
+    change, damping = end.waypoint.sum(0), end.damping
+    if rounds.gram.space.kernel.decays:
+        sizes = jnp.abs(end.waypoint).sum(0) * rounds.task.rounding
+        damping = jnp.fmax(end.cache.typical_values(rounds.listed, sizes), LEAST_DAMPING)
+    direct = end.cache.times(rounds.listed, iota(rounds.m), change), (end.waypoint**2).sum()
+    kept = ((end.cache.slot >= 0) | (change == 0)).all()
+    return *select(kept, direct, (end.waypoint_pull, end.travel)), damping

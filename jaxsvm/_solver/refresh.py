@@ -61,12 +61,12 @@ def _head_start(
     if xp is np and not usable.any():
         return plain
     pull, rest = xp.where(live, waypoint.pull, 0), per_row(beta - waypoint.beta)
-    share = waypoint.detour[:, None] * waypoint.damping
-    error = share * scales.error(per_row(waypoint.beta - old.beta), xp.zeros_like(usable))
+    error = waypoint.detour[:, None] * scales.error(per_row(waypoint.beta - old.beta), xp.zeros_like(usable))
     # What is left may be only the mending of the sums, whose whole effect is less than the rounding.
-    effect = (abs(rest) * scales.rounding).sum(-1, keepdims=True) * scales.rounding
+    sizes = scales.length if job.gram.space.kernel.decays else scales.rounding
+    effect = (abs(rest) * sizes).sum(-1, keepdims=True) * sizes
     slight = (effect <= error / 2).all(-1, keepdims=True)
-    rest, error = rest * ~slight, error + slight * effect + 4 * ROUNDOFF32 * abs(pull)
+    rest, error = rest * ~slight, waypoint.damping * error + slight * effect + 4 * ROUNDOFF32 * abs(pull)
     usable &= (waypoint.detour < LONGEST_DETOUR) & xp.isfinite(pull).all(-1)
     usable &= (rest != 0).sum(-1) < 0.9 * (plain[2] != 0).sum(-1)
     return select(usable, (old.pull + pull, old.error + error, rest), plain)
