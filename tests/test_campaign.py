@@ -46,6 +46,7 @@ def problem(seed, long=False):
     large = long and machine not in ("hard", "nu") and name == "rbf" and rng.random() < 0.1
     count = int(rng.integers(900, 2500) if large else rng.integers(4, 225))
     features = 24 if long and name == "rbf" and machine in ("soft", "epsilon") and seed % 3 == 0 else oracles.FEATURES
+    features = 300 if large and seed % 5 < 2 else features  # wide enough for kernel values to be kept
     signs = np.where(np.arange(count) < max(1, count / (1 + between(1, 200))), 1.0, -1.0)
     X = rng.normal(size=(count, features)) + between(0.1, 8) * np.outer(signs, rng.normal(size=features)) / 2
     X[:, rng.integers(1, 2 * features) :] = 0
