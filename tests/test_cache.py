@@ -86,9 +86,9 @@ def test_each_class_has_its_own_cache(caches):
         assert_allclose(values[:, label], SVC().fit(X, labels == label).decision_function(X), atol=3e-3)
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_sparse_rows(caches, kernel):
-    rows = scipy.sparse.random_array((ROWS, 5000), density=0.004, format="csr", dtype=np.float32, rng=0)
+@pytest.mark.parametrize(("kernel", "dtype"), [("rbf", np.float32), ("linear", np.float64)])
+def test_sparse_rows(caches, kernel, dtype):
+    rows = scipy.sparse.random_array((ROWS, 5000), density=0.004, format="csr", dtype=dtype, rng=0)
     model = jaxsvm.fit(rows, Y, kernel=kernel)
     assert_by_descent(model, audit_classifier(model, kernel_matrix(rows.toarray(), kernel=kernel), Y))
     assert bool(caches) == (kernel == "rbf")  # a linear product needs no columns

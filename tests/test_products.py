@@ -98,3 +98,10 @@ def test_a_new_row_beyond_the_range_of_float32(kernel, size):
     X, y = blobs()
     model, row = jaxsvm.fit(X, y, kernel=kernel, gamma=0.3), np.full((1, X.shape[1]), size)
     assert_allclose(model.decision_function(row), values_of(model, X, row, kernel=kernel, gamma=0.3), rtol=1e-5)
+
+
+def test_sparse_rows_of_several_classes_with_the_linear_kernel():
+    rows, labels = scipy.sparse.random_array((150, 5000), density=0.01, format="csr", rng=0), np.arange(150) % 3
+    expected = SVC(kernel="linear", decision_function_shape="ovo").fit(rows.toarray(), labels)
+    values = jaxsvm.fit(rows, labels, kernel="linear").pairwise_decision_function(rows)
+    assert_allclose(values, expected.decision_function(rows.toarray()), atol=3e-3)

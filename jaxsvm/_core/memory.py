@@ -16,13 +16,15 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from jaxsvm._core import device
 
+MOST_BYTES = 5 * 2**29
+
 _turn = threading.Condition()
 _held: dict[object, int] = {}
 
 
-def most_scratch(wanted: int = 2**32) -> int:
-    """Bytes: up to 4 GB, halved until it is well within the free memory."""
-    most = 2**32
+def most_scratch(wanted: int = MOST_BYTES) -> int:
+    """Bytes: up to `MOST_BYTES`, halved until it is well within the free memory."""
+    most = MOST_BYTES
     while not device.has_room(min(most, wanted), share=0.4):
         most //= 2
     return min(most, wanted)

@@ -16,7 +16,7 @@ from jaxsvm._core.precision import dot
 from jaxsvm._gram.sparse import SparseRows, SparseTile
 from jaxsvm.kernels import Kernel, Linear
 
-MOST_FOLDED = 2**23
+MOST_FOLDED = 2**23  # weights, for sparse rows; more would cost more to clear than tables do
 
 
 class Listed(NamedTuple):
@@ -40,9 +40,8 @@ class Space:
 
     def folds(self, rows: Any, columns: int = 1) -> bool:
         """Whether a product first sums its sources into a vector of weights for each of its `columns`."""
-        return isinstance(self.kernel, Linear) and (
-            not isinstance(rows, SparseRows) or rows.width * columns <= MOST_FOLDED
-        )
+        too_large = isinstance(rows, SparseRows) and (columns > 32 or rows.width * columns > MOST_FOLDED)
+        return isinstance(self.kernel, Linear) and not too_large
 
     def prepare(self, rows: Any, index: Array, dtype: Any, valid: Array = True) -> Any:
         if not isinstance(rows, SparseRows):

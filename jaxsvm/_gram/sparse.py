@@ -111,7 +111,7 @@ class SparseTile:
         """total + rows.T @ weights."""
 
         def add(total: Array, owner: Array, _: Array, columns: Array, values: Array) -> jax.Array:
-            values = values.reshape(*values.shape, *[1] * (weights.ndim - 1))
+            values = values.reshape(*values.shape, *[1] * (weights.ndim - 1)).astype(total.dtype)
             return total.at[columns].add(values * weights[owner][:, None].astype(total.dtype), mode="promise_in_bounds")
 
         return self.rows.fold(self.index, self.valid, add, total)

@@ -101,7 +101,7 @@ def _descend(gram: Gram, plan: Plan, allowance: Array, whole_block: Array, task:
 
     def shrink_and_descend(state: Progress) -> Progress:
         active, place, all_awake = Listed(local_rows, jnp.int32(m)), iota(m), jnp.ones((), bool)
-        if not plan.whole:
+        if not (plan.whole or rounds.caches_all):
             awake, all_awake = still_awake(state)
             positions, count, place = compact(awake.reshape(twins, m).any(0))
             state, active = state._replace(awake=awake), Listed(local_rows[positions], count)

@@ -67,7 +67,9 @@ def _capacity(gram: Gram, problem: Problem) -> int:
     side_by_side = device.is_accelerator() and (count > 1 or traced)
     if not pays or side_by_side or gram.shards.mesh:
         return 0
-    columns = m + (3584 if device.is_accelerator() else 256)  # the last intake needs room for its padding
+    columns = problem.linear.shape[1] + (
+        3584 if device.is_accelerator() else 256
+    )  # the last intake needs room for its padding
     if traced:  # there the whole cache is zeroed, used or not
         columns = int(columns * min(gram.entry_cost / 8, 1))
     columns = most_scratch(4 * m * columns) // (4 * m)

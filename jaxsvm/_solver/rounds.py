@@ -36,6 +36,8 @@ class Rounds:
         self.live = (task.lower < task.upper).any(0)
         self.listed = Listed(task.rows, jnp.where(self.live, iota(self.m) + 1, 0).max())  # without the padding
         self.is_dear = gram.entry_cost > DEAR_ENTRY or gram.is_sparse
+        # Such a cache is never full, so the ways to do without it need not be compiled.
+        self.caches_all = plan.capacity >= len(self.lower) + plan.intake
 
     def violation(self, state: Progress) -> jax.Array:
         return violation_of(state.lowest, state.highest, self.plan.groups)
@@ -63,7 +65,9 @@ class Rounds:
         old = of_block(state.change)
         low, high = (jnp.where(real, of_block(bound), old) for bound in (self.lower, self.upper))
         sources, rows = gram.gather(of_block(jnp.tile(task.rows, self.twins)))
-        if cache:
+        if cache and self.caches_all:
+            K = cache.block(index % self.m)
+        elif cache:
             held = cache.holds(index % self.m)
             K = lax.cond(held.all(), lambda: cache.block(index % self.m), lambda: sources.block(rows, rows, self.dtype))
         else:
@@ -77,11 +81,11 @@ class Rounds:
         if plan.whole:
             state = state._replace(change=values, pull=state.pull + (K[: self.m] * change).sum(1))
         else:
-            order, count, _ = compact((change != 0) & ~held if cache else change != 0)
-            columns = Listed(rows[order], count)
-            added = gram.product(active, columns, change[order], self.dtype, many=False, of=sources)[place]
-            if cache:
-                added += cache.times(self.listed, index % self.m, change)
+            added = cache.times(self.listed, index % self.m, change) if cache else 0
+            if not self.caches_all:
+                order, count, _ = compact((change != 0) & ~held if cache else change != 0)
+                columns = Listed(rows[order], count)
+                added += gram.product(active, columns, change[order], self.dtype, many=False, of=sources)[place]
             order, count, _ = compact((values > low) & (values < high), size // 2)
             state = state._replace(
                 change=shards.put(state.change, index, real, values),
@@ -163,7 +167,7 @@ class Rounds:
         if plan.method == "pairs":  # polishing a block pays only while it costs less than a new one
             kernel_work = self.gram.product_cost(active_rows + size, size)
             most = jnp.clip(kernel_work / plan.step_cost, 2 * size, most).astype(jnp.int32)
-        if shards.mesh:
+        if shards.mesh or self.caches_all:
             return chosen, goal, most
         # A block that holds every variable still awake is the last.
         everyone, count, _ = compact(state.awake, size)
